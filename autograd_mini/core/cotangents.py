@@ -1,0 +1,116 @@
+"""Adding and unbroadcasting cotangents, and tracking which of their entries were selected.
+
+What `where` or an index left out must contribute exactly zero, even through a NaN slope. A zero
+cotangent cannot say so (0 × inf is rightly NaN for `sqrt(x)**2` at 0), so a mask travels beside it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from .op import Function, Kind, Op, Shape, Value
+
+
+class Partial:
+    """A cotangent that is zero by selection wherever `mask` is false."""
+
+    def __init__(self, value: Value, mask: Value) -> None:
+        self.value, self.mask = value, mask
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def resolve(self, with_mask: bool) -> tuple[Value, Value]:
+        """The plain cotangent, and a mask of the same shape unless everything is selected."""
+        if not with_mask or (isinstance(self.mask, np.ndarray | np.generic) and self.mask.all()):
+            return self.value, None
+        return self.value, np.broadcast_to(self.mask, self.shape)
+
+    def restrict(self, moved: "Partial") -> None:
+        """Select only what the same rule made of the incoming mask."""
+        self.mask = moved.value
+
+    def absorb(self, other: Value) -> Self | None:
+        """Take in another cotangent without adding it yet, if this kind can."""
+        return None
+
+
+def add(a: Value, b: Value) -> Value:
+    if not isinstance(a, Partial):
+        return a + b if not isinstance(b, Partial) else b.absorb(a) or a + b.value
+    if absorbed := a.absorb(b) or (isinstance(b, Partial) and b.absorb(a)):
+        return absorbed
+    return Partial(a.value + b.value, a.mask | b.mask) if isinstance(b, Partial) else a.value + b
+
+
+def fit(g: Value, shape: Shape, dtype: np.dtype[Any]) -> Value:
+    """Undo broadcasting and promotion: the one place where that happens."""
+    if isinstance(g, Partial):
+        if g.shape == shape and g.dtype == dtype:
+            return g
+        mask = np.broadcast_to(g.mask, g.shape)
+        return Partial(fit(g.value, shape, dtype), fit(mask, shape, np.dtype(bool)))
+    if g.shape != shape:
+        extra = g.ndim - len(shape)
+        axes = (*range(extra), *[extra + i for i, n in enumerate(shape) if n != g.shape[extra + i]])
+        g = _sum_to(g, axes, shape)
+    if g.dtype != dtype:
+        g = (g.real if g.dtype.kind == "c" and dtype.kind != "c" else g).astype(dtype)
+    return g
+
+
+def _sum_to(g: Value, axes: tuple[int, ...], shape: Shape) -> Value:
+    if type(g) is np.ndarray and g.dtype.char in "fd" and g.flags.c_contiguous and g.size > 256:
+        # NumPy pays for each short row, and adds up leading axes less accurately than BLAS does.
+        kept = math.prod(shape)
+        if kept > 1 and axes[-1] == len(axes) - 1:
+            return np.ones(g.size // kept, g.dtype).dot(g.reshape(-1, kept)).reshape(shape)
+        if kept > 1 and axes[0] == g.ndim - len(axes) and g.size <= 128 * kept:
+            return g.reshape(kept, -1).dot(np.ones(g.size // kept, g.dtype)).reshape(shape)
+    g = g.sum(axis=axes)
+    return g if g.shape == shape else g.reshape(shape)
+
+
+def masked_rules(
+    op: Op,
+    rules: Sequence[tuple[int, Function]],
+    parents: list[Any],
+    mask: Value,
+    g: Value,
+    out: Value,
+    args: list[Value],
+    kwargs: dict[str, Any],
+) -> tuple[tuple[int, Function], ...]:
+    """Run the rules on `g` and carry `mask` along. Each share comes back as a rule that returns it."""
+
+    def run(g: Value) -> list[tuple[int, Value]]:
+        if op.joint:
+            shares = rules[0][1](g, out, *args, **kwargs)
+            return [(i, share) for i, share in enumerate(shares) if parents[i] and share is not None]
+        return [(i, rule(g, out, *args, **kwargs)) for i, rule in rules]
+
+    if mask is None or op.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.REARRANGEMENT):
+        shares = run(g)
+    elif op.kind is Kind.REARRANGEMENT:
+        shares = [(i, _moved(share, moved)) for (i, share), (_, moved) in zip(run(g), run(mask))]
+    else:
+        if op.kind is Kind.REDUCTION and not kwargs["keepdims"]:
+            mask = np.expand_dims(mask, kwargs["axis"])
+        with np.errstate(all="ignore"):  # the entries that would warn are about to be discarded
+            shares = [(i, _selected(share, mask)) for i, share in run(g)]
+    return tuple((i, lambda *_, share=share, **__: share) for i, share in shares)
+
+
+def _moved(share: Value, mask: Value) -> Partial:
+    if not isinstance(share, Partial):
+        return Partial(share, mask.astype(bool, copy=False))
+    share.restrict(mask)
+    return share
+
+
+def _selected(share: Value, mask: Value) -> Partial:
+    if isinstance(share, Partial):
+        return Partial(share.value, share.mask & mask)
+    if type(share) is np.ndarray and np.isfinite(share).all():
+        return Partial(share, mask)  # rules are linear in g, so finite entries outside the mask are zero
+    return Partial(np.where(mask, share, 0), mask)

@@ -1,0 +1,71 @@
+"""Turning what users bring into plain numeric arrays, and handing arrays back safely."""
+
+import numbers
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+NUMBERS = frozenset({float, int, bool, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
+
+
+class ConversionError(TypeError):
+    """A Tensor was used where its gradient, its batch or its place in a compiled program would be lost."""
+
+
+def as_array(data: Any) -> NDArray[Any]:
+    """`data` as a plain ndarray of numbers in this machine's byte order. It may share memory with `data`."""
+    if isinstance(data, np.ndarray) and type(data) is not np.ndarray:
+        if isinstance(data, np.matrix):
+            raise TypeError("np.matrix gives * and ** another meaning. Convert it with np.asarray(m).")
+        if isinstance(data, np.ma.MaskedArray):
+            raise TypeError(
+                "A masked array would lose its mask. Use m.filled(value), and np.where for the mask."
+            )
+    array = np.asarray(data)
+    if array.dtype == object and all(isinstance(item, numbers.Number | np.bool_) for item in array.flat):
+        array = array.astype(complex if any(isinstance(item, complex) for item in array.flat) else float)
+    if array.dtype.kind not in "biufc":
+        if hasattr(data, "toarray"):
+            raise TypeError(f"A sparse {type(data).__name__} is not supported. Use .toarray(), or defop.")
+        content = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
+        raise TypeError(f"Expected numeric data, but got {type(data).__name__} ({content}).")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def read_only(value: Any) -> NDArray[Any]:
+    view = np.asarray(value).view()
+    view.flags.writeable = False
+    return view
+
+
+class Data(np.ndarray[Any, np.dtype[Any]]):
+    """What `Tensor.data` gives: a read-only array whose refusal to be written names the fix."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs:
+            if any(isinstance(out, Data) and not out.flags.writeable for out in kwargs["out"]):
+                _refuse_write()
+            kwargs["out"] = tuple(map(_plain, kwargs["out"]))
+        if "where" in kwargs:
+            kwargs["where"] = _plain(kwargs["where"])
+        return getattr(ufunc, method)(*map(_plain, inputs), **kwargs)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not self.flags.writeable:
+            _refuse_write()
+        super().__setitem__(key, value)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, Data) else value
+
+
+def _refuse_write() -> NoReturn:
+    raise ValueError(
+        "A Tensor's .data is read-only, because graphs may still need the old values. "
+        "Write `with ag.no_grad(): w -= step` (or `w[i] = value`), or `w.data = w.data - step`."
+    )

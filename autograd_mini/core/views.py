@@ -1,0 +1,130 @@
+"""Writes, and what they mean for Tensors that NumPy would hold in the same memory.
+
+Values never change, so a write gives its Tensor a new value and passes it up to the bases. The other
+views catch up when next used. Where only memory layout decides whether NumPy shares memory, as for
+most reshapes, they raise instead.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .graph import EAGER, Graph, Node
+from .modes import changed_mode, current_mode
+from .op import FUNCTIONS, Function, Value
+from .tensor import Tensor, box, constant, is_leaf, live, node_is_traced
+
+
+class View:
+    """A Tensor's place in a family that shares memory. The root has no base."""
+
+    __slots__ = ("base", "key", "paused", "replay", "seen", "writes")
+
+    def __init__(self, writes: list[int], base: Tensor | None, replay: Function | None, key: Any) -> None:
+        self.writes = writes  # one counter for the whole family
+        self.seen = writes[0]
+        self.base, self.replay, self.key = base, replay, key
+        self.paused = current_mode().paused
+
+    def refresh(self, tensor: Tensor) -> None:
+        if self.seen == self.writes[0]:
+            return
+        behind = []
+        view: Any = self
+        while view is not None and view.seen != view.writes[0]:
+            if view.replay is None:
+                raise RuntimeError(
+                    "This Tensor may share memory with one that was written to since. "
+                    "Take a .copy() where you reshaped it, or make the view again after the write."
+                )
+            behind.append(tensor)
+            tensor, view = view.base, view.base._view
+        for tensor in reversed(behind):
+            view = tensor._view
+            with changed_mode(paused=view.paused, trace=None):
+                fresh = view.replay(box(view.base._value, view.base._node))
+            tensor._value, tensor._node, view.seen = fresh._value, fresh._node, view.writes[0]
+
+
+def link(view: Value, base: Value, replay: Function | None = None, key: Any = None) -> Value:
+    """Declare that NumPy would have `view` share memory with `base`: surely if `replay(base)` remakes it."""
+    if isinstance(base, Tensor) and not is_scalar(view):
+        if current_mode().trace:
+            base = live(base)
+        if base._view is None:
+            base._view = View([0], None, None, None)
+        view._view = View(base._view.writes, base, replay, key)
+    return view
+
+
+def is_scalar(tensor: Tensor) -> bool:
+    """Whether NumPy would hold an immutable scalar here, not an array."""
+    if tensor.shape:
+        return False
+    value = tensor._peek()
+    return type(value) is not np.ndarray or value.ndim > 0
+
+
+def write(tensor: Tensor, value: Value) -> None:
+    """Give `tensor` a new value of its own shape and dtype. A refused write changes nothing."""
+    updates = []
+    while True:
+        tensor = live(tensor)
+        _check_writable(tensor)
+        value = value if isinstance(value, Tensor) else constant(value)
+        if is_leaf(tensor):
+            if value._node is not None and not node_is_traced(value):
+                raise RuntimeError("A leaf cannot be given a value from inside grad or vmap.")
+            updates.append((tensor, value._value if value._node is None else value, tensor._node))
+        else:
+            updates.append((tensor, value._value, value._node))
+        view = tensor._view
+        if view is None or view.base is None:
+            break
+        if view.replay is None:
+            _check_not_a_parameter(view)
+            break
+        tensor, value = view.base, _written_through(view, view.base, view.replay, value)
+    if view is not None:
+        view.writes[0] += 1
+    for tensor, value, node in updates:
+        tensor._value, tensor._node = value, node
+        if tensor._view is not None:
+            tensor._view.seen = tensor._view.writes[0]
+
+
+def _written_through(view: View, base: Tensor, replay: Function, value: Tensor) -> Value:
+    assigned = FUNCTIONS["assigned"]
+    if view.key is not None:
+        return assigned(base, view.key, value)
+    places = replay(np.arange(math.prod(base.shape)).reshape(base.shape))
+    return assigned(base.reshape(-1), places, value).reshape(base.shape)
+
+
+def _check_writable(tensor: Tensor) -> None:
+    node = tensor._node
+    if node is None or type(node.layer) is not Graph:
+        return
+    paused = node.layer.level <= current_mode().paused
+    if node.op is None and node.layer is not EAGER:
+        raise RuntimeError(
+            "An argument being differentiated cannot be written to. Start with `x = x.copy()`."
+        )
+    if node.op is None and not paused:
+        raise RuntimeError("A leaf that requires grad can only be updated inside `with ag.no_grad():`.")
+    if node.op is not None and paused and node.reaches_a_leaf():
+        raise RuntimeError(
+            "Writing to a computed Tensor inside no_grad would cut its graph. Write outside it."
+        )
+
+
+def _check_not_a_parameter(view: Any) -> None:
+    while view.base is not None:
+        root, view = view.base, view.base._view
+        if isinstance(root._node, Node) and root._node.op is None:
+            raise RuntimeError(
+                "A leaf cannot be written to through a reshaped view. Index it, or take a .copy()."
+            )
+        if view is None:
+            return

@@ -1,0 +1,171 @@
+"""Elementwise ops. In a rule, `g` is the cotangent and `y` is the output."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.cotangents import Partial
+from ..core.dispatch import implements
+from ..core.op import Kind, Op, Value
+from ..core.tensor import Tensor, alias, apply
+from ..core.views import link
+from .declare import array, elementwise
+
+# Operators beat ufunc calls on scalars, and leave Python numbers weakly typed.
+elementwise(np.add, lambda g, _y, _a, _b: g, lambda g, _y, _a, _b: g, forward=operator.add)
+elementwise(np.subtract, lambda g, _y, _a, _b: g, lambda g, _y, _a, _b: -g, forward=operator.sub)
+elementwise(np.multiply, lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a, forward=operator.mul)
+elementwise(np.divide, lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g * y) / b, forward=operator.truediv)
+elementwise(np.negative, lambda g, _y, _x: -g, forward=operator.neg)
+elementwise(np.positive, lambda g, _y, _x: g, forward=operator.pos)
+elementwise(np.square, lambda g, _y, x: g * x * 2)
+elementwise(np.sqrt, lambda g, y, _x: g / (2 * y))
+elementwise(np.exp, lambda g, y, _x: g * y)
+elementwise(np.log, lambda g, _y, x: g / x)
+elementwise(np.log1p, lambda g, _y, x: g / (1 + x))
+elementwise(np.tanh, lambda g, y, _x: g * (1 - y * y))
+elementwise(np.sin, lambda g, _y, x: g * np.cos(x))
+elementwise(np.cos, lambda g, _y, x: -(g * np.sin(x)))
+elementwise(np.conjugate, lambda g, _y, _x: np.conjugate(g))
+elementwise(np.absolute, lambda g, _y, x: g * (np.sign(x) if x.dtype.kind != "c" else _conjugate_phase(x)))
+
+for _ufunc in (
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+    *(np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.signbit),
+):
+    elementwise(_ufunc)
+
+
+def _conjugate_phase(z: Value) -> Value:
+    return np.conjugate(z) / np.where(z == 0, 1, np.absolute(z))
+
+
+_sign = Op("sign", Kind.ELEMENTWISE, np.sign)
+
+
+@implements(np.sign)
+def sign(x: Value) -> Value:
+    """Only the sign of a real number is without a slope."""
+    return np.conjugate(_conjugate_phase(x)) if x.dtype.kind == "c" else apply(_sign, x)
+
+
+def _power_by_base(g: Value, _y: Value, x: Value, p: Value) -> Value:
+    if type(p) in (int, float):
+        if p == 0:
+            return keep(g, False)
+        return g if p == 1 else g * x * 2 if p == 2 else g * p * x ** (p - 1)
+    p = cast(p, g.dtype)
+    return g * p * np.where((p == 0) & (x == 0), 1, x) ** (p - 1)  # x⁰ is constant, also at 0
+
+
+def _power_by_exponent(g: Value, y: Value, x: Value, _p: Value) -> Value:
+    return g * y * np.log(cast(np.where(x == 0, 1, x), g.dtype))  # 0ᵖ is constant
+
+
+elementwise(np.power, _power_by_base, _power_by_exponent, forward=operator.pow)
+
+
+def share_of_tie(g: Value, loses: Value, ties: Value) -> Value:
+    return keep(g * np.where(ties, g.dtype.type(0.5), g.dtype.type(1)), np.logical_not(loses))
+
+
+elementwise(
+    np.maximum,
+    lambda g, _y, a, b: share_of_tie(g, a < b, a == b),
+    lambda g, _y, a, b: share_of_tie(g, b < a, a == b),
+)
+elementwise(
+    np.minimum,
+    lambda g, _y, a, b: share_of_tie(g, a > b, a == b),
+    lambda g, _y, a, b: share_of_tie(g, b > a, a == b),
+)
+
+
+def _chosen(g: Value, mask: Value) -> Partial:
+    return Partial(keep(g, mask), mask)
+
+
+_where = Op(
+    "where",
+    Kind.ELEMENTWISE,
+    np.where,
+    (None, lambda g, _y, c, _a, _b: _chosen(g, c), lambda g, _y, c, _a, _b: _chosen(g, np.logical_not(c))),
+)
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    condition = array(condition)
+    if not choices:
+        return np.nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("np.where takes a condition and two choices.")
+    return apply(_where, condition if condition.dtype == bool else condition != 0, *choices)
+
+
+def _zero_unless(x: Value, mask: Value) -> Value:
+    if type(x) is np.ndarray and x.size > 512 and x.dtype.char in "fd":
+        # Multiplying the bits avoids np.where's branch on each entry, and still clears a NaN.
+        return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+    return np.where(mask, x, x.dtype.type(0))
+
+
+_keep = Op("keep", Kind.ELEMENTWISE, _zero_unless, (lambda g, _y, _x, mask: _chosen(g, mask), None))
+
+
+def keep(x: Value, mask: Value) -> Value:
+    """`np.where(mask, x, 0)` for a boolean mask, but faster."""
+    return apply(_keep, x, mask)
+
+
+def _astype(x: Value, dtype: np.dtype[Any]) -> Value:
+    return x.astype(dtype) if hasattr(x, "dtype") else dtype.type(x)
+
+
+_cast = Op("astype", Kind.ELEMENTWISE, _astype, (lambda g, _y, _x, dtype: g,))
+
+
+def cast(x: Any, dtype: Any) -> Value:
+    """`x` in `dtype`, copied only if it has another."""
+    return (
+        x
+        if getattr(x, "dtype", None) is dtype and not _is_weak(x)
+        else apply(_cast, x, dtype=np.dtype(dtype))
+    )
+
+
+def _is_weak(x: Value) -> bool:
+    """Whether `x` stands for a Python number under `jit`."""
+    return isinstance(x, Tensor) and not x.shape and not hasattr(x._peek(), "dtype")
+
+
+@implements(np.astype)
+def astype(x: Value, dtype: Any, copy: bool = True) -> Value:
+    out = cast(x, np.dtype(dtype))
+    return _copy_of(x) if copy and out is x else out
+
+
+_copy = Op("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,), composite=True)
+
+
+@implements(np.copy)
+def _copy_of(a: Value, order: str = "K", subok: bool = False) -> Value:
+    """Values never change, so they can be shared, and their order in memory cannot be seen."""
+    return alias(apply(_copy, a))
+
+
+_real = Op("real", Kind.ELEMENTWISE, np.real, (lambda g, _y, _x: g,))
+_imag = Op("imag", Kind.ELEMENTWISE, np.imag, (lambda g, _y, _x: g * -1j,))
+
+
+@implements(np.real, view=True)
+def real(val: Value) -> Value:
+    return link(apply(_real, val), val) if val.dtype.kind == "c" else val
+
+
+@implements(np.imag, view=True)
+def imag(val: Value) -> Value:
+    return link(apply(_imag, val), val) if val.dtype.kind == "c" else np.zeros_like(val)

@@ -1,0 +1,295 @@
+"""Reading and writing through indices.
+
+The ops here come in two forms. With `key`, a tuple of integers, slices and None, they index as NumPy
+does without arrays. With `key=None`, they take integer arrays that index the leading axes together.
+Every other kind of index is rewritten into those.
+"""
+
+import math
+import operator
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.cotangents import Partial, add
+from ..core.dispatch import implements
+from ..core.modes import current_mode
+from ..core.op import Kind, Op, Shape, Value
+from ..core.tensor import Tensor, alias, apply, numbers
+from ..core.views import is_scalar, link, write
+from .declare import array
+from .elementwise import cast, keep
+from .shapes import aligned, broadcast_to, with_batch
+
+Key = tuple[Any, ...] | None
+EVERYTHING = slice(None)
+
+
+class Scattered(Partial):
+    """Cotangents of indexed reads, kept apart until needed so that reading `x[i]` in a loop is linear."""
+
+    def __init__(self, source: Any, g: Value, key: Key, indices: tuple[Value, ...]) -> None:
+        self.shape, self.dtype = source.shape, source.dtype
+        self.pieces = [[g, True, key, indices]]
+        self.held = g.size
+        self.rest: Value = None
+
+    def restrict(self, mask: Partial) -> None:
+        assert isinstance(mask, Scattered)
+        self.pieces[0][1] = mask.pieces[0][0]
+
+    def absorb(self, other: Value) -> Self:
+        if isinstance(other, Scattered):
+            if len(other.pieces) > len(self.pieces):
+                self.pieces, other.pieces = other.pieces, self.pieces
+            self.pieces += other.pieces
+            self.held += other.held
+            other = other.rest
+        if other is not None:
+            self.rest = other if self.rest is None else add(self.rest, other)
+        if self.held > 4 * math.prod(self.shape) + 4096 and not current_mode().trace:
+            value, mask = self.resolve(with_mask=True)
+            self.pieces, self.held, self.rest = [], 0, value if mask is None else Partial(value, mask)
+        return self
+
+    def resolve(self, with_mask: bool) -> tuple[Value, Value]:
+        total = self.rest
+        if self.pieces:
+            value = self._scatter([g for g, *_ in self.pieces])
+            if with_mask and (total is None or isinstance(total, Partial)):
+                value = Partial(value, self._scatter([broadcast_to(m, g.shape) for g, m, *_ in self.pieces]))
+            total = value if total is None else add(total, value)
+        return total.resolve(with_mask) if isinstance(total, Partial) else (total, None)
+
+    def _scatter(self, values: list[Value]) -> Value:
+        args = [arg for value, piece in zip(values, self.pieces) for arg in (value, *piece[3])]
+        keys = tuple(len(indices) if key is None else key for _, _, key, indices in self.pieces)
+        return apply(_scatter, *args, keys=keys, shape=self.shape)
+
+
+def pieces_of(args: Any, keys: Any) -> list[tuple[Any, Key, tuple[Any, ...]]]:
+    """Group the arguments of scatter: each value is followed by as many index arrays as an integer key says."""
+    stream = iter(args)
+    return [
+        (next(stream), None, tuple(next(stream) for _ in range(key)))
+        if type(key) is int
+        else (next(stream), key, ())
+        for key in keys
+    ]
+
+
+def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
+    out = np.zeros(shape, args[0].dtype)
+    for number, (value, key, indices) in enumerate(pieces_of(args, keys)):
+        if key is None:  # np.add.at is only fast on vectors
+            if value.size:
+                places = np.asarray(np.ravel_multi_index(indices, shape[: len(indices)], "wrap"))
+                row = math.prod(shape[len(indices) :])
+                places = places if row == 1 else places[..., None] * row + np.arange(row)
+                np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))
+        elif number:
+            out[key] += value
+        else:
+            out[key] = value
+    return out
+
+
+def _scatter_vjp(g: Value, _y: Value, *args: Value, keys: Any, shape: Shape) -> list[Value]:
+    pieces = pieces_of(args, keys)
+    return [s for _, key, at in pieces for s in (apply(_index, g, *at, key=key), *[None] * len(at))]
+
+
+def _batch_indices(size: int, batched: list[bool], indices: Any) -> list[Value]:
+    """Index arrays that also pick each example from a leading batch axis."""
+    ndim = max(np.ndim(index) - flag for index, flag in zip(indices, batched))
+    examples = np.arange(size).reshape((size,) + (1,) * ndim)
+    return [examples, *(aligned(index, ndim) if flag else index for index, flag in zip(indices, batched))]
+
+
+def _scatter_batch(size: int, batched: list[bool], *args: Value, keys: Any, shape: Shape) -> Value:
+    new_args, new_keys = [], []
+    for (value, key, indices), (flag, _, flags) in zip(pieces_of(args, keys), pieces_of(batched, keys)):
+        new_args.append(with_batch(value, flag, size))
+        new_args += _batch_indices(size, list(flags), indices) if key is None else []
+        new_keys.append(len(indices) + 1 if key is None else (EVERYTHING, *key))
+    return apply(_scatter, *new_args, keys=tuple(new_keys), shape=(size, *shape))
+
+
+_scatter = Op(
+    "scatter", Kind.REARRANGEMENT, _scatter_forward, (_scatter_vjp,), joint=True, batch=_scatter_batch
+)
+
+
+def _index_forward(x: Value, *indices: Value, key: Key) -> Value:
+    if key is not None:
+        return x[key]
+    return x.take(indices[0], 0) if len(indices) == 1 and x.flags.c_contiguous else x[indices]
+
+
+def _index_batch(size: int, batched: list[bool], x: Value, *indices: Value, key: Key) -> Value:
+    if key is not None:
+        return apply(_index, x, key=(EVERYTHING, *key))
+    return apply(_index, x, *_batch_indices(size, batched[1:], indices)[not batched[0] :], key=None)
+
+
+_index = Op(
+    "index",
+    Kind.REARRANGEMENT,
+    _index_forward,
+    (lambda g, _y, _x, *indices, key: Scattered(_x, g, key, indices),),
+    batch=_index_batch,
+)
+
+
+def _assign_forward(x: Value, value: Value, *indices: Value, key: Key) -> Value:
+    out = np.array(x)
+    out[indices if key is None else key] = value
+    return out
+
+
+def _assign_by_base(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> Partial:
+    """What was overwritten is not selected."""
+    left = apply(_assign, broadcast_to(np.True_, g.shape), False, *indices, key=key)
+    return Partial(apply(_assign, g, g.dtype.type(0), *indices, key=key), left)
+
+
+def _assign_by_value(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> Value:
+    share = apply(_index, g, *indices, key=key)
+    if key is not None:
+        return share.copy()  # a view would keep all of g alive
+    turns = np.arange(indices[0].size)
+    last = apply(
+        _index, apply(_assign, np.zeros(g.shape, int), turns, *indices, key=None), *indices, key=None
+    )
+    return Partial(keep(share, last == turns), last == turns)
+
+
+def _assign_batch(size: int, batched: list[bool], x: Value, value: Value, *indices: Value, key: Key) -> Value:
+    x = with_batch(x, batched[0], size)
+    if key is None:
+        length, count = x.shape[1], indices[0].shape[-1]
+        places = (indices[0] + length * np.arange(size)[:, None]).reshape(size * count)
+        value = broadcast_to(aligned(value, 1) if batched[1] else value, (size, count))
+        return apply(
+            _assign, x.reshape(size * length), value.reshape(size * count), places, key=None
+        ).reshape(x.shape)
+    ndim = np.broadcast_to(False, x.shape[1:])[key].ndim
+    return apply(_assign, x, aligned(value, ndim) if batched[1] else value, key=(EVERYTHING, *key))
+
+
+# With key=None, this takes a vector and one vector of non-negative places. The last write to a place counts.
+_assign = Op(
+    "assign", Kind.REARRANGEMENT, _assign_forward, (_assign_by_base, _assign_by_value), batch=_assign_batch
+)
+
+
+def _parse(key: Any) -> tuple[tuple[Any, ...], bool]:
+    """The parts of an index, and whether it is free of arrays."""
+    parts, basic = [], True
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is slice:
+            bounds = (part.start, part.stop, part.step)
+            if any(bound is not None and type(bound) is not int for bound in bounds):
+                part = slice(*(bound if bound is None else operator.index(bound) for bound in bounds))
+        elif isinstance(part, np.integer):
+            part = int(part)
+        elif not (type(part) is int or part is None or part is Ellipsis):
+            part, basic = alias(array(part)), False
+            if part.size == 0 and part.dtype != bool:
+                part = cast(part, np.dtype(int))
+            if part.dtype.kind not in "biu":
+                raise IndexError(f"An index must be integers, slices or booleans, not {part.dtype}.")
+        parts.append(part)
+    return tuple(parts), basic
+
+
+def _is_array(part: Any) -> bool:
+    return hasattr(part, "dtype")
+
+
+def _gather(x: Value, parts: tuple[Any, ...]) -> Value:
+    """Index with arrays: slice first, bring the axes that arrays index to the front, and index those."""
+    widths = [
+        p.ndim if _is_array(p) and p.dtype == bool else p is not None and p is not Ellipsis for p in parts
+    ]
+    if sum(widths) > x.ndim or sum(part is Ellipsis for part in parts) > 1:
+        raise IndexError(f"Too many indices for shape {x.shape}.")
+    key: list[Any] = []
+    indices: dict[int, Value] = {}  # by their axis after slicing
+    spots, axis = [], 0
+    for spot, (part, width) in enumerate(zip(parts, widths)):
+        if part is Ellipsis:
+            width = x.ndim - sum(widths)
+            key += [EVERYTHING] * width
+        elif part is None or type(part) is slice:
+            key.append(part)
+        else:
+            spots.append(spot)
+            is_mask = _is_array(part) and part.dtype == bool
+            for index in _true_places(part, x.shape[axis : axis + width]) if is_mask else [array(part)]:
+                indices[len(key)] = cast(index, np.dtype(np.intp))
+                key.append(EVERYTHING if width else None)
+        axis += width
+    if any(part != EVERYTHING for part in key):
+        x = apply(_index, x, key=tuple(key))
+    if list(indices) != list(range(len(indices))):
+        x = x.transpose(*indices, *(i for i in range(x.ndim) if i not in indices))
+    out = apply(_index, x, *indices.values(), key=None)
+    first, ndim = min(indices), out.ndim - x.ndim + len(indices)
+    if first and ndim and spots[-1] - spots[0] < len(spots):  # adjacent arrays keep their place
+        out = out.transpose(*range(ndim, ndim + first), *range(ndim), *range(ndim + first, out.ndim))
+    return out
+
+
+def _true_places(mask: Value, shape: Shape) -> tuple[Value, ...]:
+    if mask.shape != shape:
+        raise IndexError(f"A boolean index of shape {mask.shape} does not match axes of shape {shape}.")
+    if isinstance(mask, Tensor):
+        mask = numbers(mask, "A boolean index, whose result has a shape that depends on the data,")
+    return np.nonzero(np.atleast_1d(mask))
+
+
+@implements(operator.getitem)
+def getitem(x: Value, key: Any) -> Value:
+    parts, basic = ((key,), True) if type(key) is int else _parse(key)
+    if basic:
+        out = apply(_index, x, key=parts)
+    else:
+        out = alias(_gather(x, parts))
+        # Under jit a Python integer arrives as a Tensor, and still makes a view.
+        if not all(isinstance(p, Tensor) and is_scalar(p) and p.dtype != bool for p in parts if _is_array(p)):
+            return out
+    return link(out, x, operator.itemgetter(parts), parts)
+
+
+@implements("assigned")
+def assigned(x: Value, key: Any, value: Any) -> Value:
+    """What `x` would be after `x[key] = value`."""
+    parts, basic = _parse(key)
+    value = array(value)
+    if value.dtype.kind != x.dtype.kind and (value.dtype.kind == "c" or x.dtype.kind in "biu"):
+        if value.dtype.kind == "c" or (isinstance(value, Tensor) and value.requires_grad):
+            raise TypeError(f"Storing {value.dtype} in a Tensor of dtype {x.dtype} would lose part of it.")
+    value = cast(value, x.dtype)
+    mask = parts[0] if len(parts) == 1 and _is_array(parts[0]) and parts[0].dtype == bool else None
+    if mask is not None and value.ndim == 0 and mask.shape == x.shape[: mask.ndim]:
+        return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
+    places = (
+        np.broadcast_to(False, x.shape)[parts]
+        if basic
+        else _gather(np.arange(x.size).reshape(x.shape), parts)
+    )
+    extra = value.ndim - places.ndim
+    if extra > 0:
+        if math.prod(value.shape[:extra]) != 1:
+            raise ValueError(f"Cannot assign shape {value.shape} to entries of shape {places.shape}.")
+        value = value.reshape(value.shape[extra:])
+    if basic:
+        return apply(_assign, x, value, key=parts)
+    value = broadcast_to(value, places.shape).reshape(places.size)
+    return apply(_assign, x.reshape(x.size), value, places.reshape(places.size), key=None).reshape(x.shape)
+
+
+@implements(operator.setitem)
+def setitem(x: Tensor, key: Any, value: Any) -> None:
+    write(x, assigned(x, key, value))

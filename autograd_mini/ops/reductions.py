@@ -1,0 +1,143 @@
+"""Reductions, and sums along an axis."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..core.dispatch import implements
+from ..core.op import Function, Kind, Op, Shape, Value
+from ..core.tensor import apply
+from .declare import array
+from .elementwise import cast, keep
+from .shapes import broadcast_to
+
+
+def axes_of(x: Value, axis: Any) -> Shape:
+    if axis is None:
+        return tuple(range(x.ndim))
+    if x.ndim == 0 and axis in (0, -1):
+        return ()
+    return (
+        (normalize_axis_index(axis, x.ndim),)
+        if type(axis) is int
+        else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+    )
+
+
+def restored(y: Value, shape: Shape, axis: Shape) -> Value:
+    """A reduction's result, shaped to broadcast against its input."""
+    if not y.shape or len(y.shape) == len(shape):
+        return y
+    return y.reshape([1 if i in axis else n for i, n in enumerate(shape)])
+
+
+def reduction(
+    name: str, forward: Function, rule: Function | None = None, composite: bool = False
+) -> Function:
+    """Declare an op on `(x, axis, keepdims)`. The result takes any `axis` that NumPy does."""
+    op = Op(name, Kind.REDUCTION, forward, (rule,) if rule else (), composite=composite)
+    return lambda x, axis=None, keepdims=False: apply(op, x, axis=axes_of(x, axis), keepdims=bool(keepdims))
+
+
+def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    ties = x == restored(y, x.shape, axis)
+    return ties * (restored(g, x.shape, axis) / cast(total(ties, axis, True), g.dtype))
+
+
+total = reduction(
+    "sum",
+    np.add.reduce,
+    lambda g, _y, _x, axis, keepdims: broadcast_to(restored(g, _x.shape, axis), _x.shape),
+)
+largest = reduction("max", np.maximum.reduce, _extreme_vjp)
+smallest = reduction("min", np.minimum.reduce, _extreme_vjp)
+_all = reduction("all", np.logical_and.reduce)
+_any = reduction("any", np.logical_or.reduce)
+
+
+def no_positional_out(out: Any) -> None:
+    if out is not None:
+        raise TypeError("With Tensors, pass `out` by keyword.")
+
+
+@implements(np.sum)
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    no_positional_out(out)
+    a = array(a)
+    if where is not True:
+        a = keep(a, broadcast_to(cast(array(where), np.dtype(bool)), a.shape))
+    result = total(a if dtype is None else cast(a, dtype), axis, keepdims)
+    if initial is not None:
+        result = result + cast(initial, result.dtype)
+    return result if dtype is None else cast(result, dtype)
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Value:
+    a = array(a)
+    if dtype is None and a.dtype == np.float16:  # its sum would overflow
+        return cast(mean(a, axis, np.float32, out, keepdims, where=where), a.dtype)
+    summed = sum_(
+        a, axis, float if dtype is None and a.dtype.kind in "biu" else dtype, out, keepdims, None, where
+    )
+    count = math.prod([a.shape[i] for i in axes_of(a, axis)])
+    if where is not True:
+        count = cast(total(broadcast_to(array(where), a.shape), axis, keepdims), summed.dtype)
+    return cast(summed / count, summed.dtype)
+
+
+def _extreme(reduce: Function, pair: np.ufunc) -> Function:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Value:
+        no_positional_out(out)
+        a = array(a)
+        if initial is None:
+            if where is not True:
+                raise ValueError(f"{pair.__name__} with where= needs initial=, for when nothing is selected.")
+            return reduce(a, axis, keepdims)
+        initial = cast(initial, a.dtype)
+        if a.size == 0:
+            return total(a, axis, keepdims) + initial
+        return pair(reduce(a if where is True else np.where(where, a, initial), axis, keepdims), initial)
+
+    return extreme
+
+
+implements(np.max, np.amax)(_extreme(largest, np.maximum))
+implements(np.min, np.amin)(_extreme(smallest, np.minimum))
+
+
+@implements(np.all)
+def all_(a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True) -> Value:
+    no_positional_out(out)
+    return _all(a if where is True else np.logical_or(a, np.logical_not(where)), axis, keepdims)
+
+
+@implements(np.any)
+def any_(a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True) -> Value:
+    no_positional_out(out)
+    return _any(a if where is True else np.logical_and(a, where), axis, keepdims)

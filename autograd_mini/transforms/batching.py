@@ -1,0 +1,128 @@
+"""`vmap`: run a function on a whole batch at once, by giving each op one more axis."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Layer, Stamp
+from ..core.inputs import ConversionError
+from ..core.modes import levels
+from ..core.op import Function, Kind, Op, Value
+from ..core.tensor import Tensor, apply, box, live
+from ..ops.declare import array
+from ..ops.shapes import aligned, with_batch
+from .derivatives import entering, leaving
+from .trees import LEAF, Structure, flatten, leaves_like, paths, unflatten
+
+
+class Batch(Layer):
+    """A Tensor of this layer looks like one example, and holds all of them along its value's first axis."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, size: int) -> None:
+        super().__init__(next(levels))
+        self.size = size
+
+    def box(self, value: Value) -> Tensor:
+        if isinstance(value, Tensor) and value._node is None:
+            value = value._value
+        return box(value, Stamp(self, value.shape[1:], value.dtype))
+
+    def unbox(self, value: Any) -> Value:
+        value = live(value) if isinstance(value, Tensor) else array(value)
+        batched = isinstance(value, Tensor) and value._node is not None and value._node.layer is self
+        return leaving(value, self) if batched else with_batch(leaving(value, self), False, self.size).copy()
+
+    def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
+        batched = [node is not None for node in nodes]
+        if op.batch:
+            return self.box(op.batch(self.size, batched, *values, **kwargs))
+        if op.kind in (Kind.ELEMENTWISE, Kind.MATRIX):
+            ndim = max(np.ndim(value) - flag for value, flag in zip(values, batched))
+            values = [aligned(value, ndim) if flag else value for value, flag in zip(values, batched)]
+            return self.box(apply(op, *values, **kwargs))
+        if op.kind in (Kind.REDUCTION, Kind.ALONG_AXIS):
+            axis = kwargs["axis"]
+            axis = tuple(i + 1 for i in axis) if isinstance(axis, tuple) else axis + 1
+            values = [with_batch(value, flag, self.size) for value, flag in zip(values, batched)]
+            return self.box(apply(op, *values, **{**kwargs, "axis": axis}))
+        if not self.size:
+            raise ValueError(f"{op.name} is opaque to vmap, which cannot find its shape from an empty batch.")
+        examples = ([v[i] if flag else v for v, flag in zip(values, batched)] for i in range(self.size))
+        return self.box(np.stack([apply(op, *example, **kwargs) for example in examples]))
+
+    def reveal(self, node: Any, what: str) -> None:
+        if not self.open:
+            raise RuntimeError(
+                "This Tensor stood for a whole batch inside vmap. Return it from the function instead."
+            )
+        raise ConversionError(
+            f"{what} needs one value, but vmap has one for each example. Use np.where to choose."
+        )
+
+
+def map_leading(f: Function, values: Sequence[Value]) -> list[Value]:
+    """`f`, from values to a list of values, applied along the first axis of each."""
+    batch = Batch(values[0].shape[0])
+    try:
+        return [batch.unbox(out) for out in f(*map(batch.box, values))]
+    finally:
+        batch.open = False
+
+
+def _axis_of_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
+    """`axes` may stop short of the leaves: an integer or None covers all that lies below it."""
+    if axes is None or isinstance(axes, int | np.integer):
+        return [axes if axes is None else int(axes)] * len(paths(structure))
+    if structure is LEAF or structure is None:
+        raise ValueError(f"{what} has {axes!r} for a single array, which needs an integer or None.")
+    kind, keys, children = structure
+    parts = leaves_like((kind, keys, (LEAF,) * len(children)), axes, what)
+    return [axis for part, child in zip(parts, children) for axis in _axis_of_each_leaf(part, child, what)]
+
+
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`f` mapped over an axis of its positional arguments, without a loop. An axis of None is not mapped.
+
+    >>> vmap(lambda row, w: row @ w, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
+    """
+
+    @functools.wraps(f, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten(args)
+        axes = _axis_of_each_leaf(in_axes, structure, "in_axes")
+        inputs = {i: entering(leaves[i]) for i, axis in enumerate(axes) if axis is not None}
+        if any(not value.shape for value in inputs.values()):
+            raise ValueError(
+                "vmap cannot map over a scalar. Give it in_axes None, or pass a list as np.array(...)."
+            )
+        inputs = {i: np.moveaxis(value, axes[i] or 0, 0) if axes[i] else value for i, value in inputs.items()}
+        sizes = {value.shape[0] for value in inputs.values()}
+        if len(sizes) != 1:
+            raise ValueError(f"vmap needs mapped axes of one length, but got {sorted(sizes)}.")
+        batch = Batch(sizes.pop())
+        try:
+            for i, value in inputs.items():
+                leaves[i] = batch.box(value)
+            given = {i: (leaves[i], leaves[i]._node) for i in inputs}
+            outputs, out_structure = flatten(f(*unflatten(structure, leaves), **kwargs))
+            if any(tensor._node is not node for tensor, node in given.values()):
+                raise RuntimeError("A mapped argument cannot be written to. Start with `x = x.copy()`.")
+            places = _axis_of_each_leaf(out_axes, out_structure, "out_axes")
+            return unflatten(out_structure, [_placed(batch, out, axis) for out, axis in zip(outputs, places)])
+        finally:
+            batch.open = False
+
+    return mapped
+
+
+def _placed(batch: Batch, out: Any, axis: int | None) -> Any:
+    if axis is not None:
+        return np.moveaxis(batch.unbox(out), 0, axis) if axis else batch.unbox(out)
+    if isinstance(out, Tensor) and out._node is not None and out._node.layer is batch:
+        raise ValueError("out_axes is None for an output that differs between examples.")
+    return leaving(out, batch)

@@ -1,0 +1,220 @@
+"""Reverse mode as a transform of functions, and forward mode as its transpose."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.cotangents import fit
+from ..core.graph import Graph, Layer, Node, backpropagate
+from ..core.inputs import NUMBERS
+from ..core.modes import levels, no_grad
+from ..core.op import Function, Value
+from ..core.tensor import Tensor, alias, box, conjugate, live, own
+from ..ops.declare import array
+from ..ops.elementwise import cast
+from .trees import flatten, leaves_like, tree_map, unflatten
+
+Argnums = int | Sequence[int]
+
+
+def entering(value: Any) -> Value:
+    """An argument as a value that a new layer can hold: nobody else can change it."""
+    if isinstance(value, Tensor):
+        value = alias(value)
+        return value._value if value._node is None else value
+    return np.asarray(value)[()] if type(value) in NUMBERS else np.array(array(value))
+
+
+def leaving(value: Any, layer: Layer) -> Any:
+    """A result without `layer`. It is a plain array unless an outer layer is still involved."""
+    if not isinstance(value, Tensor):
+        return value
+    value = live(value)
+    if value._node is not None and value._node.layer is not layer:
+        return alias(value)
+    return value._value.copy() if type(value._value) is np.ndarray else alias(value._value)
+
+
+class Recording:
+    """One run of `f(*args)` on a graph of its own, through which cotangents can be pulled back."""
+
+    def __init__(self, f: Function, args: Sequence[Any], has_aux: bool = False) -> None:
+        layer = Graph(next(levels))
+        leaves, self.structure = flatten(tuple(args))
+        inputs = []
+        for value in map(entering, leaves):
+            value = cast(value, value.dtype if value.dtype.kind in "fc" else np.dtype(float))
+            inputs.append(box(value, Node(layer, value.shape, value.dtype)))
+        self.inputs: list[Node] = [tensor._node for tensor in inputs]
+        try:
+            result = f(*unflatten(self.structure, inputs))
+            if has_aux:
+                if not isinstance(result, tuple | list) or len(result) != 2:
+                    raise TypeError("With has_aux=True, the function must return a pair (value, aux).")
+                result, self.aux = result[0], tree_map(lambda value: leaving(value, layer), result[1])
+            outputs, self.out_structure = flatten(result)
+            outputs = [live(out) if isinstance(out, Tensor) else array(out)[()] for out in outputs]
+            self.nodes = [out._node if isinstance(out, Tensor) and out._node and out._node.layer is layer else None for out in outputs]  # fmt: skip
+            self.outputs = [leaving(out, layer) for out in outputs]
+        except (TypeError, AttributeError) as error:
+            if any(type(arg) in (list, tuple) and arg and type(arg[0]) in NUMBERS for arg in args):
+                error.add_note(
+                    "A list of numbers is a container of separate scalars here. For a vector, pass np.array(...)."
+                )
+            raise
+        finally:
+            layer.open = False
+
+    @property
+    def value(self) -> Any:
+        return unflatten(self.out_structure, self.outputs)
+
+    def pull(self, cotangents: Sequence[Value], retain: bool = True) -> list[Value]:
+        """The gradient of each input, given a cotangent (or None) for each output."""
+        seeds = [(node, g) for node, g in zip(self.nodes, cotangents) if node is not None and g is not None]
+        found = backpropagate(seeds, retain)
+        owners: set[int] = set()
+        return [_finished(found.get(node), node, owners) for node in self.inputs]
+
+
+def _finished(g: Value, node: Node, owners: set[int]) -> Value:
+    g = np.zeros(node.shape, node.dtype) if g is None else own(g, owners)
+    if isinstance(g, Tensor):
+        return g if g._node is not None else own(g._value, owners)
+    return g if node.shape else g[()]
+
+
+def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
+    """A user's cotangent, checked against the output that it belongs to."""
+    g = entering(cotangent)
+    if g.shape != out.shape:
+        raise ValueError(f"A {what} must have shape {out.shape}, not {g.shape}.")
+    return fit(conjugate(g), out.shape, out.dtype if out.dtype.kind in "fc" else np.dtype(float))
+
+
+def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_aux: bool) -> Recording:
+    """Record `f` with respect to the arguments at `argnums`."""
+    places = [argnums] if isinstance(argnums, int) else list(argnums)
+    if any(not -len(args) <= place < len(args) for place in places):
+        raise TypeError(f"argnums={argnums}, but the function got {len(args)} positional arguments.")
+    if len({place % len(args) for place in places}) != len(places):
+        raise ValueError(f"argnums={argnums} names an argument twice.")
+
+    def partial(*chosen: Any) -> Any:
+        merged = list(args)
+        for place, arg in zip(places, chosen):
+            merged[place] = arg
+        return f(*merged, **kwargs)
+
+    return Recording(partial, [args[place] for place in places], has_aux)
+
+
+def by_argnums(recording: Recording, leaves: list[Any], argnums: Argnums) -> Any:
+    tree = unflatten(recording.structure, leaves)
+    return tree[0] if isinstance(argnums, int) else tree
+
+
+def _ones_for(recording: Recording, scalar: bool) -> list[Value]:
+    out = recording.value
+    if not hasattr(out, "dtype"):
+        raise TypeError(
+            f"The function must return one array, not {type(out).__name__}. See has_aux and jacobian."
+        )
+    if scalar and out.size != 1:
+        raise ValueError(
+            f"grad needs a scalar output, not shape {out.shape}. See jacobian and elementwise_grad."
+        )
+    if out.dtype.kind == "c":
+        raise TypeError("grad needs a real output, not a complex one. Take np.real or np.abs of it.")
+    return [np.ones(out.shape, out.dtype) if out.shape else out.dtype.type(1)]
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function giving `(f(...), gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+
+    @functools.wraps(f, updated=())
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        recording = record(f, argnums, args, kwargs, has_aux)
+        gradient = by_argnums(
+            recording, recording.pull(_ones_for(recording, scalar=True), retain=False), argnums
+        )
+        return (recording.outputs[0], recording.aux) if has_aux else recording.outputs[0], gradient
+
+    return value_and_gradient
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of a scalar function, in the structure of its argument; `(gradient, aux)` with `has_aux`.
+
+    >>> grad(lambda p: p["a"] * p["b"])({"a": 2.0, "b": 3.0})
+    {'a': np.float64(3.0), 'b': np.float64(2.0)}
+    """
+    both = value_and_grad(f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
+
+
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
+    """The gradient of the sum of `f`'s outputs: the derivative of each entry, if `f` works entry by entry."""
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        recording = record(f, argnums, args, kwargs, False)
+        return by_argnums(
+            recording, recording.pull(_ones_for(recording, scalar=False), retain=False), argnums
+        )
+
+    return gradient
+
+
+def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(f(*args), pullback)`, and `aux` after them with `has_aux`. `pullback(v)` gives vᵀJ for each argument."""
+    recording = Recording(f, args, has_aux)
+
+    def pullback(cotangent: Any) -> Any:
+        given = leaves_like(recording.out_structure, cotangent, "The cotangent")
+        return unflatten(recording.structure, recording.pull(list(map(seed, given, recording.outputs))))
+
+    return (recording.value, pullback, recording.aux) if has_aux else (recording.value, pullback)
+
+
+def transposed(recording: Recording) -> Callable[[Sequence[Value]], list[Value]]:
+    """The map from input tangents to output tangents. A pullback is linear, so its own pullback is J."""
+    blanks = [np.zeros(out.shape, out.dtype) for out in recording.outputs]
+    with np.errstate(invalid="ignore"):  # only the slopes matter, not what they make of the blanks
+        return Recording(lambda *vs: recording.pull([conjugate(v) for v in vs]), blanks).pull
+
+
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`(f(*primals), J @ tangents)`, and `aux` after them with `has_aux`."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp takes primals and tangents as tuples, with one entry for each argument.")
+    recording = Recording(f, primals, has_aux)
+    given = leaves_like(recording.structure, tangents, "tangents")
+    pushed = transposed(recording)([seed(v, node, "tangent") for v, node in zip(given, recording.inputs)])
+    result = recording.value, unflatten(recording.out_structure, pushed)
+    return (*result, recording.aux) if has_aux else result
+
+
+def hvp(f: Function) -> Function:
+    """`hvp(f)(x, v, *args)` is the Hessian of `f(x, *args)` times `v`, as SciPy's `hessp` wants it."""
+
+    def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        return vjp(lambda x: grad(f)(x, *args, **kwargs), x)[1](v)[0]
+
+    return product
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, through which no gradient flows."""
+    with no_grad():
+        return tree_map(lambda leaf: leaf.copy() if isinstance(leaf, Tensor) else leaf, x)

@@ -1,0 +1,91 @@
+"""Whole Jacobians and Hessians, from batches of basis vectors."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.cotangents import Partial
+from ..core.graph import Node
+from ..core.op import Function, Value
+from ..ops.elementwise import cast
+from .batching import map_leading
+from .derivatives import Argnums, by_argnums, grad, record, transposed
+from .trees import unflatten
+
+CHUNK_ENTRIES = 1 << 22
+"""A batch of basis vectors is as large as keeps its widest cotangent within this many entries."""
+
+
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """∂f/∂x, of shape `f(x).shape + x.shape`. Containers nest as outputs first, then inputs."""
+
+    @functools.wraps(f, updated=())
+    def matrix(*args: Any, **kwargs: Any) -> Any:
+        recording = record(f, argnums, args, kwargs, has_aux)
+        inputs, outputs = recording.inputs, recording.outputs
+        complex_inputs = any(node.dtype.kind == "c" for node in inputs)
+        complex_outputs = any(out.dtype.kind == "c" for out in outputs)
+        if complex_inputs and complex_outputs:
+            raise TypeError(
+                "A Jacobian from complex to complex is ambiguous. Split one side into real and imaginary parts."
+            )
+        chunk = max(1, CHUNK_ENTRIES // max(_widest(recording.nodes), _entries(inputs), _entries(outputs), 1))
+        # Forward mode costs one more backward pass to set up, so it must save more than a few vectors.
+        if complex_outputs or (not complex_inputs and 2 * _entries(inputs) < _entries(outputs)):
+            push = transposed(recording)
+            columns = [_sweep(push, inputs, place, chunk) for place in range(len(inputs))]
+            blocks = [[np.moveaxis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
+        else:
+            blocks = [_sweep(recording.pull, outputs, place, chunk) for place in range(len(outputs))]
+        rows = [
+            by_argnums(recording, [_shaped(block, out, node) for block, node in zip(row, inputs)], argnums)
+            for row, out in zip(blocks, outputs)
+        ]
+        result = unflatten(recording.out_structure, rows)
+        return (result, recording.aux) if has_aux else result
+
+    return matrix
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The Jacobian of the gradient, of shape `x.shape + x.shape`."""
+    return jacobian(grad(f, argnums, has_aux), argnums, has_aux)
+
+
+def _sweep(linear: Function, sources: Sequence[Any], place: int, chunk: int) -> list[Value]:
+    """`linear` of each basis vector of one of its arguments, stacked."""
+    shape, dtype = sources[place].shape, sources[place].dtype
+    size = math.prod(shape)
+
+    def one(mask: Value) -> Any:
+        basis = Partial(cast(mask, dtype), mask)  # its zeros select, so one NaN slope spoils no other row
+        return linear([basis if i == place else None for i in range(len(sources))])
+
+    parts = []
+    for start in range(0, max(size, 1), chunk):
+        count = min(chunk, size - start)
+        parts.append(map_leading(one, [np.eye(count, size, start, bool).reshape(count, *shape)]))
+    return parts[0] if len(parts) == 1 else [np.concatenate(pieces) for pieces in zip(*parts)]
+
+
+def _shaped(block: Value, out: Value, source: Node) -> Value:
+    block = block.reshape(out.shape + source.shape)
+    block = block if block.dtype.kind == "c" else cast(block, source.dtype)
+    return block if block.shape else block[()]
+
+
+def _entries(values: Sequence[Any]) -> int:
+    return sum(math.prod(value.shape) for value in values)
+
+
+def _widest(roots: list[Node | None]) -> int:
+    stack = [node for node in roots if node]
+    seen = set(stack)
+    while stack:
+        fresh = {parent for parent in stack.pop().parents if parent and parent not in seen}
+        seen |= fresh
+        stack += fresh
+    return max((math.prod(node.shape) for node in seen), default=0)
