@@ -1,0 +1,236 @@
+"""What must hold for each call. The oracle is always plain NumPy, or finite differences of it."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import assume
+
+import autograd_mini as ag
+from autograd_mini import Tensor
+from autograd_mini.core.inputs import ConversionError
+
+
+def leaves(result):
+    return [x for part in result for x in leaves(part)] if isinstance(result, tuple | list) else [result]
+
+
+def is_array(value):
+    return isinstance(value, Tensor | np.ndarray | np.generic)
+
+
+def plain(value):
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+def has_slope(value):
+    return is_array(value) and value.dtype.kind in "fc"
+
+
+def assert_same(ours, expected, tolerance=1e-10):
+    ours, expected = leaves(ours), leaves(expected)
+    assert len(ours) == len(expected)
+    for mine, theirs in zip(map(plain, ours), expected):
+        if not is_array(theirs):
+            assert mine == theirs
+            continue
+        assert (np.shape(mine), np.asarray(mine).dtype) == (theirs.shape, theirs.dtype)
+        if has_slope(theirs):
+            size = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+            np.testing.assert_allclose(mine, theirs, rtol=tolerance, atol=tolerance * size)
+        else:
+            np.testing.assert_array_equal(mine, theirs)
+
+
+def function_of(case, places, run=None, arrays=None):
+    """The call as a function of the arrays at `places`."""
+
+    def f(*values):
+        given = dict(zip(places, values))
+        args, kwargs = case.arguments(given.get(i, x.copy()) for i, x in enumerate(arrays or case.arrays))
+        return (run or case.record.run)(*args, **kwargs)
+
+    return f
+
+
+def expected(case, arrays=None):
+    return function_of(case, [], case.record.oracle, arrays)()
+
+
+def tensors(case, arrays, tracked=True):
+    return [Tensor(arrays[i], requires_grad=tracked and has_slope(arrays[i])) for i in case.chosen]
+
+
+def check_value(case):
+    ours, theirs = function_of(case, case.chosen)(*tensors(case, case.arrays)), expected(case)
+    assert_same(ours, theirs)
+    if isinstance(theirs, tuple | list):
+        assert type(ours) is type(theirs)
+
+
+def check_lists(case):
+    """Arguments that are not Tensors may be lists and numbers."""
+    if len(case.chosen) < len(case.arrays) and not hasattr(case.record.run, "func"):
+        values = [x if i in case.chosen or not x.size else x.tolist() for i, x in enumerate(case.arrays)]
+        try:
+            theirs = function_of(case, range(len(values)), case.record.oracle)(*values)
+        except (TypeError, AttributeError):  # here NumPy itself needs an array
+            return
+        for i, tensor in zip(case.chosen, tensors(case, case.arrays)):
+            values[i] = tensor
+        assert_same(function_of(case, range(len(values)))(*values), theirs)
+
+
+def check_float32(case):
+    single = {"f": np.float32, "c": np.complex64}
+    arrays = [x.astype(single.get(x.dtype.kind, x.dtype)) for x in case.arrays]
+    inputs = tensors(case, arrays)
+    ours = function_of(case, case.chosen, arrays=arrays)(*inputs)
+    assert_same(ours, expected(case, arrays), 1e-3)
+    tracked = [np.sum(y.real) for y in leaves(ours) if isinstance(y, Tensor) and y.requires_grad]
+    if tracked:
+        sum(tracked).backward()
+        assert all(x.grad is None or (x.grad.shape, x.grad.dtype) == (x.shape, x.dtype) for x in inputs)
+
+
+class Problem:
+    """A call as a function of its differentiable arrays, and a curved real loss of its results."""
+
+    def __init__(self, case):
+        self.rng = np.random.default_rng(case.seed)
+        self.places = [i for i in case.chosen if has_slope(case.arrays[i])]
+        self.x = [case.arrays[i] for i in self.places]
+        self.ours = self._sloped(function_of(case, self.places))
+        self.theirs = self._sloped(function_of(case, self.places, case.record.oracle))
+        self.y = self.theirs(*self.x)
+        self.scales = [np.abs(y[np.isfinite(y)]).max(initial=1) for y in self.y]
+        self.weights = self.like(self.y)
+
+    @staticmethod
+    def _sloped(f):
+        return lambda *x: [y for y in leaves(f(*x)) if has_slope(y)]
+
+    def like(self, values):
+        def one(x):
+            real, imaginary = self.rng.uniform(-1, 1, (2, *x.shape))
+            return np.asarray(real + 1j * imaginary if x.dtype.kind == "c" else real, x.dtype)
+
+        return [one(x) for x in values]
+
+    def loss(self, ys):
+        terms = zip(ys, self.scales, self.weights)
+        return sum(np.sum(np.real(w * (y / scale + 1) * (y / scale))) for y, scale, w in terms) + 0.0
+
+    def gradient(self, *x):
+        return ag.grad(lambda x: self.loss(self.ours(*x)))(list(x))
+
+    def moved(self, *steps):
+        """Plain NumPy's loss after some steps, each a length and a direction."""
+        x = [np.asarray(x + sum(h * v[i] for h, v in steps)) for i, x in enumerate(self.x)]
+        return self.loss(self.theirs(*x))
+
+
+def inner(us, vs):
+    return sum(np.sum(np.real(np.conjugate(u) * v)) for u, v in zip(us, vs))
+
+
+def assert_limit(ours, difference, step, tolerance):
+    """Compare with Richardson's extrapolation. Where two steps disagree, a kink or a pole is too near."""
+    fine, coarse = difference(step), difference(2 * step)
+    size = max(1, abs(fine))
+    assume(abs(fine - coarse) <= tolerance * size)
+    assert abs(ours - (4 * fine - coarse) / 3) <= tolerance * size, f"{ours}, but differences give {fine}"
+
+
+def check_derivatives(case):
+    p = Problem(case)
+    if not p.x or not p.y or any(y.dtype not in (float, complex) for y in p.y):
+        return
+    u, v = p.like(p.x), p.like(p.x)
+    gradient = p.gradient(*p.x)
+    assert [(g.shape, g.dtype) for g in gradient] == [(x.shape, x.dtype) for x in p.x]
+    assert_limit(inner(gradient, u), lambda h: (p.moved((h, u)) - p.moved((-h, u))) / (2 * h), 1e-6, 1e-7)
+
+    def mixed(h):
+        return sum(a * b * p.moved((a * h, u), (b * h, v)) for a in (1, -1) for b in (1, -1)) / (4 * h * h)
+
+    curvature = ag.grad(lambda x: inner(p.gradient(*x), u))(p.x)
+    assert_limit(inner(curvature, v), mixed, 1e-4, 1e-5)
+
+    forward = inner(p.weights, ag.jvp(p.ours, p.x, u)[1])
+    assert forward == pytest.approx(inner(ag.vjp(p.ours, *p.x)[1](p.weights), u), rel=1e-9, abs=1e-9)
+
+
+def results_and_gradients(case):
+    """A function of the chosen arrays, giving all that `vmap` and `jit` must reproduce."""
+    p, f = Problem(case), function_of(case, case.chosen)
+    places = [case.chosen.index(i) for i in p.places]
+
+    def both(*values):
+        def loss(*values):
+            results = [y for y in leaves(f(*values)) if is_array(y)]
+            return p.loss([y for y in results if has_slope(y)]), results
+
+        return ag.grad(loss, places, has_aux=True)(*values) if places else loss(*values)[1]
+
+    return both, [[arrays[i] for i in case.chosen] for arrays in (case.arrays, case.others)]
+
+
+def check_vmap(case):
+    both, examples = results_and_gradients(case)
+    # Leave the last argument unmapped in half of the cases.
+    shared = len(case.chosen) > 1 and case.seed % 2
+    if shared:
+        examples[1][-1] = examples[0][-1]
+    batches = [np.stack(pair) for pair in zip(*examples)]
+    axes = [0] * len(batches)
+    if shared:
+        batches[-1], axes[-1] = examples[0][-1], None
+    looped = [np.stack(pair) for pair in zip(*(leaves(both(*example)) for example in examples))]
+    with unless_refused(case):
+        assert_same(ag.vmap(both, tuple(axes))(*batches), looped, precision(looped))
+
+
+def check_jit(case):
+    both, examples = results_and_gradients(case)
+    compiled = ag.jit(both)
+    for example in examples:
+        eager = both(*example)
+        with unless_refused(case):
+            assert_same(compiled(*example), eager, precision(eager))
+
+
+def precision(results):
+    return 1e-4 if any(y.dtype in (np.float32, np.complex64) for y in leaves(results)) else 1e-9
+
+
+def unless_refused(case):
+    return contextlib.nullcontext() if case.record.static else contextlib.suppress(ConversionError)
+
+
+def check_aliasing(case):
+    """After a write to the results or to the arguments, the other side is as in NumPy, or raises."""
+    for side in (0, 1):
+        arrays, inputs = [case.arrays[i].copy() for i in case.chosen], tensors(case, case.arrays, False)
+        theirs = arrays, leaves(function_of(case, case.chosen, case.record.oracle)(*arrays))
+        ours = inputs, leaves(function_of(case, case.chosen)(*inputs))
+        try:
+            for mine, reference in zip(ours[side], theirs[side]):
+                _overwrite(mine, reference)
+        except RuntimeError:
+            continue
+        for mine, reference in zip(ours[1 - side], theirs[1 - side]):
+            with contextlib.suppress(RuntimeError):
+                assert_same(mine, reference, precision([reference] if is_array(reference) else []))
+
+
+def _overwrite(mine, reference):
+    if isinstance(reference, np.ndarray) and reference.flags.writeable:
+        mine[...] = reference[...] = 7
+    if has_slope(reference) and not reference.shape and isinstance(mine, Tensor):
+        before = mine
+        mine *= 1
+        assert (mine is before) == isinstance(reference, np.ndarray), "A scalar and a 0-d array differ in *=."
+
+
+EAGER_CHECKS = (check_value, check_lists, check_float32, check_derivatives, check_vmap, check_aliasing)
