@@ -1,5 +1,8 @@
 """A minimal reverse-mode autodiff engine whose language is plain NumPy."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import core, ops  # noqa: F401
 from .core.modes import no_grad
 from .core.tensor import Tensor
@@ -9,19 +12,53 @@ from .transforms.checkpoints import checkpoint
 from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
 from .transforms.jacobians import hessian, jacobian
 
+if TYPE_CHECKING:
+    from . import manual as manual
+    from . import nn as nn
+    from . import optim as optim
+    from . import testing as testing
+    from .anomaly import detect_anomaly
+    from .compiler.explain import explain
+    from .compiler.jit import jit
+    from .compiler.source import source
+    from .drawing import draw
+
 __all__ = [
     "Tensor",
     "checkpoint",
     "defop",
+    "detect_anomaly",
+    "draw",
     "elementwise_grad",
+    "explain",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "no_grad",
+    "source",
     "stop_gradient",
     "value_and_grad",
     "vjp",
     "vmap",
 ]
+
+_LAZY = {
+    "jit": ".compiler.jit",
+    "source": ".compiler.source",
+    "explain": ".compiler.explain",
+    "draw": ".drawing",
+    "detect_anomaly": ".anomaly",
+}
+
+if not TYPE_CHECKING:  # so that editors still flag a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name in ("nn", "optim", "manual", "testing", "distributed"):
+            return importlib.import_module(f".{name}", __name__)
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(_LAZY[name], __name__), name)
+        return globals()[name]

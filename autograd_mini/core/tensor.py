@@ -349,7 +349,7 @@ def constant(value: Value) -> Tensor:
     if isinstance(value, Tensor):
         return box(value, None) if node_is_traced(value) else value
     trace = current_mode().trace
-    return box(trace.constant(value) if trace else value, None)
+    return trace.constant(value) if trace else box(value, None)
 
 
 def alias(value: Value) -> Value:

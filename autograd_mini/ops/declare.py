@@ -99,12 +99,21 @@ def _call_user_op(name: str, forward: Function, rules: list[Function], args: Any
             except ConversionError:  # the rule needs plain arrays, so it is an opaque op itself
                 again = not_offered(f"{name}'s rule, which is not in NumPy spelling,")
                 return apply(
-                    Op(f"{name}_vjp", Kind.OPAQUE, vjp, (again,) * (len(values) + 2)), g, out, *values
+                    Op(f"{name}_vjp", Kind.OPAQUE, vjp, (again,) * (len(values) + 2), foreign=True),
+                    g,
+                    out,
+                    *values,
                 )
 
         return rule
 
-    op = Op(name, Kind.OPAQUE, run, tuple(checked(position, place) for position, place in enumerate(places)))
+    op = Op(
+        name,
+        Kind.OPAQUE,
+        run,
+        tuple(checked(position, place) for position, place in enumerate(places)),
+        foreign=True,
+    )
     return apply(op, *(args[place] for place in places))
 
 

@@ -125,15 +125,13 @@ def _astype(x: Value, dtype: np.dtype[Any]) -> Value:
     return x.astype(dtype) if hasattr(x, "dtype") else dtype.type(x)
 
 
-_cast = Op("astype", Kind.ELEMENTWISE, _astype, (lambda g, _y, _x, dtype: g,))
+CAST = Op("astype", Kind.ELEMENTWISE, _astype, (lambda g, _y, _x, dtype: g,))
 
 
 def cast(x: Any, dtype: Any) -> Value:
     """`x` in `dtype`, copied only if it has another."""
     return (
-        x
-        if getattr(x, "dtype", None) is dtype and not _is_weak(x)
-        else apply(_cast, x, dtype=np.dtype(dtype))
+        x if getattr(x, "dtype", None) is dtype and not _is_weak(x) else apply(CAST, x, dtype=np.dtype(dtype))
     )
 
 

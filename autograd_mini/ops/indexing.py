@@ -83,7 +83,12 @@ def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
     for number, (value, key, indices) in enumerate(pieces_of(args, keys)):
         if key is None:  # np.add.at is only fast on vectors
             if value.size:
-                places = np.asarray(np.ravel_multi_index(indices, shape[: len(indices)], "wrap"))
+                places = np.asarray(indices[0])
+                if len(indices) > 1:
+                    np.broadcast_to(False, shape[: len(indices)])[
+                        indices
+                    ]  # jit may have dropped the checked read
+                    places = np.asarray(np.ravel_multi_index(indices, shape[: len(indices)], "wrap"))
                 row = math.prod(shape[len(indices) :])
                 places = places if row == 1 else places[..., None] * row + np.arange(row)
                 np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))

@@ -116,7 +116,7 @@ def _repeat_in_place(x: Value, shape: Shape) -> Value:
     return np.broadcast_to(x, shape)
 
 
-_broadcast_to = Op(
+BROADCAST_TO = Op(
     "broadcast_to",
     Kind.REARRANGEMENT,
     _repeat_in_place,
@@ -126,7 +126,7 @@ _broadcast_to = Op(
 
 
 def broadcast_to(x: Value, shape: Shape) -> Value:
-    return x if getattr(x, "shape", None) == shape else apply(_broadcast_to, x, shape=shape)
+    return x if getattr(x, "shape", None) == shape else apply(BROADCAST_TO, x, shape=shape)
 
 
 @implements(np.broadcast_to, view=True)

@@ -119,7 +119,12 @@ def _check_range(index: Value, size: int) -> Value:
     return index.copy()
 
 
-CHECK_RANGE = Op("check_range", Kind.ELEMENTWISE, _check_range)
+_in_range = Op("check_range", Kind.ELEMENTWISE, _check_range)
+
+
+def in_range(index: Any, size: int) -> Any:
+    """`index`, once it is known to lie in 0..size − 1. The check also runs under `jit`."""
+    return apply(_in_range, index, size=size)
 
 
 def _cross_entropy_forward(
@@ -185,7 +190,7 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean", axis: int =
     elif d.dtype.kind not in "iub":
         raise TypeError(f"Class indices must be integers, not {d.dtype}. Use target.astype(int).")
     else:
-        labels = apply(CHECK_RANGE, d, size=classes).reshape(*shape[:axis], 1, *shape[axis + 1 :])
+        labels = in_range(d, classes).reshape(*shape[:axis], 1, *shape[axis + 1 :])
         d = labels == np.arange(classes).reshape((classes,) + (1,) * (len(shape) - axis - 1))
     return apply(
         _cross_entropy,

@@ -14,7 +14,7 @@ from ..core.op import Function, Value
 from ..core.tensor import Tensor, alias, box, conjugate, live, own
 from ..ops.declare import array
 from ..ops.elementwise import cast
-from .trees import flatten, leaves_like, tree_map, unflatten
+from .trees import flatten, leaves_like, lists_or_arrays, tree_map, unflatten
 
 Argnums = int | Sequence[int]
 
@@ -58,12 +58,6 @@ class Recording:
             outputs = [live(out) if isinstance(out, Tensor) else array(out)[()] for out in outputs]
             self.nodes = [out._node if isinstance(out, Tensor) and out._node and out._node.layer is layer else None for out in outputs]  # fmt: skip
             self.outputs = [leaving(out, layer) for out in outputs]
-        except (TypeError, AttributeError) as error:
-            if any(type(arg) in (list, tuple) and arg and type(arg[0]) in NUMBERS for arg in args):
-                error.add_note(
-                    "A list of numbers is a container of separate scalars here. For a vector, pass np.array(...)."
-                )
-            raise
         finally:
             layer.open = False
 
@@ -108,7 +102,7 @@ def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_
             merged[place] = arg
         return f(*merged, **kwargs)
 
-    return Recording(partial, [args[place] for place in places], has_aux)
+    return lists_or_arrays(lambda chosen: Recording(partial, chosen, has_aux), [args[i] for i in places])
 
 
 def by_argnums(recording: Recording, leaves: list[Any], argnums: Argnums) -> Any:

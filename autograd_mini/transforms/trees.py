@@ -1,13 +1,17 @@
 """Nested lists, tuples and dicts, whose leaves are everything else. None is an empty container."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from ..core.inputs import NUMBERS
 from ..core.op import Function
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 1_000_000
+MAX_SEPARATE_NUMBERS = 32
 
 Structure: TypeAlias = Any
 """LEAF, or a hashable (container type, dict keys or None, children's structures)."""
@@ -87,3 +91,44 @@ def paths(structure: Structure) -> list[tuple[Any, ...]]:
     return [
         (key, *path) for key, child in zip(keys or range(len(children)), children) for path in paths(child)
     ]
+
+
+def lists_or_arrays(run: Function, args: Sequence[Any]) -> Any:
+    """`run(args)`, where an argument that is a list of numbers may mean separate scalars or an array.
+
+    A long list is an array. A short one is too if the function cannot work with it as a container.
+    """
+    arrays = {
+        i: array
+        for i, arg in enumerate(args)
+        if type(arg) in (list, tuple) and (array := _numbers(arg)) is not None
+    }
+    if not arrays:
+        return run(args)
+    try:
+        return run(
+            [
+                arrays[i] if i in arrays and arrays[i].size > MAX_SEPARATE_NUMBERS else arg
+                for i, arg in enumerate(args)
+            ]
+        )
+    except (TypeError, AttributeError):
+        if all(array.size > MAX_SEPARATE_NUMBERS for array in arrays.values()):
+            raise
+        return run([arrays.get(i, arg) for i, arg in enumerate(args)])
+
+
+def _numbers(sequence: Any) -> Any:
+    """`sequence` as an array, if it is a rectangular block of nothing but numbers."""
+    level = [sequence]
+    for _ in range(MAX_DEPTH):
+        if type(level[0]) not in (list, tuple):
+            return np.array(sequence) if all(type(item) in NUMBERS for item in level) else None
+        if not level[0] or any(
+            type(item) not in (list, tuple) or len(item) != len(level[0]) for item in level
+        ):
+            return None
+        if len(level) * len(level[0]) > 10 * MAX_ENTRIES:
+            return None
+        level = [item for items in level for item in items]
+    return None

@@ -1,0 +1,1 @@
+"""trace → program → simplify → NumPy source, maths or native code."""

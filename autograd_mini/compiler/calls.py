@@ -1,0 +1,185 @@
+"""One traced call of a function: its program, and the entry that runs that program in its place."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import EAGER
+from ..core.inputs import NUMBERS
+from ..core.modes import DEFAULT, current_mode
+from ..core.op import Function, Value
+from ..core.tensor import Tensor, box, layers_of, live, node_is_traced
+from ..transforms.trees import Structure, flatten, unflatten
+from . import signatures
+from .program import Program
+from .script import Script, row
+from .signatures import pack, read_tensor, require
+from .trace import Trace
+
+
+class TracedCall:
+    """`f` traced on the (args, kwargs) that `leaves` and `structure` make. Nothing outside has changed yet."""
+
+    def __init__(
+        self,
+        f: Function,
+        structure: Structure,
+        leaves: list[Any],
+        traced: list[bool],
+        keep: Collection[str] = (),
+    ) -> None:
+        self.structure, self.leaves, self.traced = structure, leaves, traced
+        self.trace = trace = Trace(keep)
+        self.arrays = {
+            i: trace.input(x) for i, x in enumerate(leaves) if traced[i] and not isinstance(x, Tensor)
+        }
+        self.variables = {i: handle._node for i, handle in self.arrays.items()}
+        given = [self.arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
+        args, kwargs = unflatten(structure, [trace.argument(x) if t else x for x, t in zip(given, traced)])
+        with trace.active():
+            results, self.out_structure = flatten(f(*args, **kwargs))
+            self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
+            for out in results:
+                if not _is_numeric(out) and type(out) not in NUMBERS and not isinstance(out, str):
+                    raise TypeError(
+                        f"jit can return arrays, numbers and strings in lists, tuples and dicts, not {type(out).__name__}."
+                    )
+            if any(live(self.arrays[i])._node is not var for i, var in self.variables.items()):
+                raise RuntimeError(
+                    "jit cannot write to an array argument. Start with `x = x.copy()`, or pass a Tensor."
+                )
+            self.states = list(trace.states.values())
+            self.needs_python = trace.needs_python or self._leaves_a_graph_behind()
+            self.outputs = [out for out in self.results if _is_numeric(out)]
+            for state in self.states:
+                self.outputs += [state.stand_in] if state.written else []
+                if state.leaf and state.leaf.changed and state.leaf.current is not None:
+                    self.outputs.append(state.leaf.current)
+            self.outputs = [_innermost(live(out) if isinstance(out, Tensor) else out) for out in self.outputs]
+
+    def _leaves_a_graph_behind(self) -> bool:
+        """Whether a result can still be differentiated, or state has changed in a way that only Python can repeat."""
+        families = [id(state.tensor._view.writes) for state in self.states if state.tensor._view]
+        for state in self.states:
+            view = state.tensor._view
+            shared = view and (view.base is not None or families.count(id(view.writes)) > 1)
+            if state.stand_in._node is not state.leaf or (state.written and (shared or (state.tensor._node and not state.leaf))):  # fmt: skip
+                return True
+        nodes = [part._node for out in self.results for part in layers_of(out) if not node_is_traced(part)]
+        return any(node.layer is not EAGER or node.reaches_a_leaf() for node in nodes)
+
+    def program(self) -> Program:
+        return self.trace.program(self.outputs)
+
+    def examples(self, *_inputs: Value) -> tuple[Value, ...]:
+        """The outputs that tracing computed, in place of a program's."""
+        return tuple(np.array(out._value if isinstance(out, Tensor) else out) for out in self.outputs)
+
+    def entry(self, run: Function, hold: Function | None) -> Function:
+        """A function of (args, kwargs) that checks them, and returns MISS or what `f` would.
+
+        `run` is the compiled program, or `f` itself if the call needs Python.
+        """
+        script = Script()
+        names = self._check_arguments(script)
+        if hold:
+            require(script, f"{script.bind(hold)}()")
+        tensors = self._check_states(script, names)
+        if self.needs_python:
+            script.lines.append(f"return {script.bind(run)}(*args, **kwargs)")
+            return script.function(["args", "kwargs"])
+        inputs = {var: names[i] for i, var in self.variables.items()}
+        for state, name in zip(self.states, tensors):
+            inputs[state.initial._node] = f"{name}_value"
+            if state.leaf and state.leaf.read:
+                inputs[state.leaf.initial] = grad = script.local(f"{name}._node.grad")
+                require(script, f"{grad} is {'' if state.leaf.initial is None else 'not '}None")
+        outputs = [script.local() for _ in self.outputs]
+        script.lines.append(
+            f"({row(outputs)}) = {script.bind(run)}({row(inputs[var] for var in self.trace.inputs)})"
+        )
+        values = iter(outputs)
+        results = [
+            _result(script, out, next(values)) if _is_numeric(out) else script.bind(out)
+            for out in self.results
+        ]
+        result = script.local(pack(script, self.out_structure, iter(results)))
+        # No call from here on, so Ctrl-C cannot land between two of these stores.
+        for state, name in zip(self.states, tensors):
+            if state.written:
+                script.lines.append(f"{name}._value = {next(values)}")
+                script.lines.append(
+                    f"if (view := {name}._view) is not None: view.seen = view.writes[0] = view.seen + 1"
+                )
+            if state.leaf and state.leaf.changed:
+                script.lines.append(
+                    f"{name}._node.grad = {'None' if state.leaf.current is None else next(values)}"
+                )
+        script.lines.append(f"return {result}")
+        return script.function(["args", "kwargs"])
+
+    def _check_arguments(self, script: Script) -> list[str]:
+        mode, paused = script.local(f"{script.bind(current_mode)}()"), current_mode().paused >= 0
+        if paused:
+            require(script, f"{mode}.paused >= 0 and {mode}.trace is {mode}.watch is None")
+        else:
+            require(script, f"{mode} is {script.bind(DEFAULT)} or {mode} == {script.bind(DEFAULT)}")
+        args, kwargs = self.structure[2]
+        names = signatures.unpack(script, args, "args")
+        if kwargs[2]:
+            names += signatures.unpack(script, kwargs, "kwargs")
+        else:
+            require(script, "not kwargs")
+        for name, leaf, traced in zip(names, self.leaves, self.traced):
+            signatures.check_leaf(script, name, leaf, traced)
+        return names
+
+    def _check_states(self, script: Script, names: list[str]) -> list[str]:
+        """The variable that holds each outside Tensor, which is an argument or else was captured."""
+        arguments: dict[int, str] = {}
+        for name, leaf, traced in zip(names, self.leaves, self.traced):
+            if traced and isinstance(leaf, Tensor) and arguments.setdefault(id(leaf), name) != name:
+                require(script, f"{name} is {arguments[id(leaf)]}")
+        tensors = []
+        for state in self.states:
+            name = arguments.get(id(state.tensor))
+            if name is None:
+                name = script.local(script.bind(state.tensor))
+                read_tensor(script, name, state.tensor)
+            elif state.captured:
+                require(script, f"{name} is {script.bind(state.tensor)}")
+            tensors.append(name)
+        changed = [name for s, name in zip(self.states, tensors) if s.written or (s.leaf and s.leaf.changed)]
+        for name in set(arguments.values()) & set(tensors) if changed else ():
+            apart = f"{script.bind(_apart)}({name}, ({row(t for t in (tensors if name in changed else changed) if t != name)}))"  # fmt: skip
+            require(script, f"{apart} and ({name}._view is None or {name}._view.base is None)" if name in changed else apart)  # fmt: skip
+        return tensors
+
+
+def _apart(tensor: Tensor, others: tuple[Tensor, ...]) -> bool:
+    """Whether a write to one would not reach the other."""
+    if tensor._view is None:
+        return id(tensor) not in map(id, others)
+    return not any(other._view is not None and other._view.writes is tensor._view.writes for other in others)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray)
+
+
+def _innermost(value: Value) -> Value:
+    while isinstance(value, Tensor) and not node_is_traced(value):
+        value = value._value
+    return value
+
+
+def _result(script: Script, out: Value, name: str) -> str:
+    """A program's output as the kind of thing that `f` returned."""
+    example = _innermost(out)
+    example = example._value if isinstance(example, Tensor) else example
+    if type(example) in NUMBERS:
+        name = f"{name}[()]" if hasattr(example, "dtype") else f"{name}.item()"
+    return (
+        f"{script.bind(box)}({name}, None)" if isinstance(out, Tensor) and not node_is_traced(out) else name
+    )

@@ -1,0 +1,1 @@
+from ..numpy_backend import compile_program as compile_program

@@ -1,0 +1,62 @@
+"""Running a program as generated NumPy source: the default without llvmlite, and the native back end's oracle."""
+
+import operator
+
+import numpy as np
+
+from ..core.op import Function, Kind
+from .program import Program, Var
+from .script import Script, row
+
+_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
+
+
+def call(script: Script, step: Var, args: list[str]) -> str:
+    """The expression that runs one step."""
+    assert step.op
+    if step.op.forward in _OPERATORS:
+        return f"{args[0]} {_OPERATORS[step.op.forward]} {args[1]}"
+    keywords = [f"{key}={script.bind(value)}" for key, value in step.kwargs.items()]
+    expression = f"{script.bind(step.op.forward)}({', '.join(args + keywords)})"
+    if step.op.kind in (Kind.OPAQUE, Kind.MATRIX):
+        return f"{script.bind(_as_traced)}({expression}, {script.bind(step)})"
+    return expression
+
+
+def _as_traced(value: np.ndarray, step: Var) -> np.ndarray:
+    if value.shape != step.shape or value.dtype != step.dtype:
+        assert step.op
+        raise ValueError(
+            f"{step.op.name} gave {value.dtype}{list(value.shape)}, but {step.dtype}{list(step.shape)} when it was "
+            "traced. Under jit, shapes and dtypes must not depend on the data: see np.where."
+        )
+    return value
+
+
+def compile_program(program: Program) -> Function:
+    """A function from the inputs to a tuple of outputs, each with memory of its own."""
+    script = Script()
+    names = {var: script.local() for var in program.inputs}
+    parameters = list(names.values())
+    last_use = {arg: step for step in program.steps for arg in step.args}
+    outputs = set(program.outputs)
+    spare: list[str] = []  # reusing a dead variable's name frees its array
+    for step in program.steps:
+        args = [names.get(arg) or script.bind(arg.value) for arg in step.args]
+        dead = [
+            names[a] for a in dict.fromkeys(step.args) if a.op and last_use[a] is step and a not in outputs
+        ]
+        spare += dead
+        names[step] = spare.pop() if spare else script.local()
+        script.lines.append(f"{names[step]} = {call(script, step, args)}")
+        if step.size > 1000:
+            script.lines += [f"del {name}" for name in dead if name != names[step]]
+    results, seen = [], set()
+    for out in program.outputs:
+        name = names.get(out) or script.bind(out.value)
+        fresh = out.op and out.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.PRODUCT)
+        fresh = fresh and out.shape and out.opname not in ("real", "imag") and out not in seen
+        results.append(name if fresh else f"{script.bind(np.array)}({name})")
+        seen.add(out)
+    script.lines.append(f"return ({row(results)})")
+    return np.errstate(all="ignore")(script.function(parameters))

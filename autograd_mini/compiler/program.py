@@ -1,0 +1,70 @@
+"""A straight-line program: each variable is an input, a constant, or one op on earlier variables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.graph import Layer, Stamp
+from ..core.op import Op, Shape, Value
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+class Var(Stamp):
+    __slots__ = ("args", "kwargs", "op", "value", "weak")
+    name: str | None
+
+    def __init__(
+        self,
+        layer: Layer,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        op: Op | None = None,
+        args: Sequence["Var"] = (),
+        kwargs: dict[str, Any] | None = None,
+        weak: bool = False,
+    ) -> None:
+        self.layer, self.shape, self.dtype = layer, shape, dtype
+        self.op, self.args, self.kwargs = op, tuple(args), kwargs or {}
+        self.weak = weak  # a Python number, which takes on the precision of what it meets
+        self.value: Value = None  # only a constant has one
+        self.name = None
+
+    @classmethod
+    def like(cls, layer: Layer, example: Value, *step: Any) -> "Var":
+        if type(example) in PYTHON_NUMBERS:
+            var = cls(layer, (), np.dtype(type(example)), *step)
+            var.weak = True
+            return var
+        return cls(layer, example.shape, example.dtype, *step)
+
+    @classmethod
+    def constant(cls, layer: Layer, value: Value) -> "Var":
+        var = cls.like(layer, value)
+        var.value = value
+        return var
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def opname(self) -> str | None:
+        """The name of a built-in op. Users' ops have none, whatever they are called."""
+        return self.op.name if self.op and not self.op.foreign else None
+
+
+class Program(NamedTuple):
+    inputs: list[Var]
+    steps: list[Var]
+    outputs: list[Var]
+
+    def pruned(self) -> "Program":
+        """Without the steps that no output needs."""
+        needed = set(self.outputs)
+        for step in reversed(self.steps):
+            if step in needed:
+                needed.update(step.args)
+        return self._replace(steps=[step for step in self.steps if step in needed])

@@ -1,0 +1,264 @@
+"""Simplification: constants, identities, common subexpressions and dead code.
+
+No rewrite may turn a NaN or inf into a number, so `x * 0` and `x - x` stay.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.op import OPS, Kind, Op, Shape
+from ..ops.elementwise import CAST
+from ..ops.shapes import BROADCAST_TO
+from .program import Program, Var
+
+Rule = Callable[["Builder", Var], Var | None]
+RULES: dict[str | None, list[Rule]] = {}
+
+
+class Builder:
+    """Collects the steps of the new program, simplifying each as it comes."""
+
+    def __init__(self) -> None:
+        self.steps: list[Var] = []
+        self.known: dict[Any, Var] = {}
+        self.replaced: dict[Var, Var] = {}
+
+    def run(self, program: Program) -> Program:
+        for step in program.steps:
+            new = self.add(step.op, [self.get(arg) for arg in step.args], step, **step.kwargs)
+            self.replaced[step] = new
+            new.name = new.name or step.name
+        return Program(program.inputs, self.steps, [self.get(out) for out in program.outputs]).pruned()
+
+    def get(self, var: Var) -> Var:
+        if var not in self.replaced:
+            self.replaced[var] = var if var.value is None else self.constant(var, var.value)
+            self.replaced[var].name = self.replaced[var].name or var.name
+        return self.replaced[var]
+
+    def constant(self, like: Var, value: Any) -> Var:
+        """Equal constants become one, and an array of one repeated value becomes a broadcast."""
+        array = np.asarray(value)
+        core = array[tuple(slice(None, None if step else 1) for step in array.strides) + (...,)]
+        data = core.tobytes()
+        if array.size > 1 and data == data[: core.itemsize] * core.size:
+            return self.broadcast(self.constant(like, core.flat[0]), array.shape)
+        if array.size and core.shape != array.shape:
+            return self.broadcast(self.constant(like, core.copy()), array.shape)
+        key = (type(value), array.dtype, array.shape, data if array.dtype != object else value)
+        return self.known.setdefault(key, Var.constant(like.layer, value))
+
+    def add(self, op: Any, args: list[Var], like: Var, size: Any = None, /, **kwargs: Any) -> Var:
+        """A step with the dtype of `like`, and its shape unless `size` gives another."""
+        var = Var(like.layer, like.shape if size is None else size, like.dtype, op, args, kwargs, like.weak)
+        for rule in RULES.get(var.opname, ()):
+            if (simpler := rule(self, var)) is not None:
+                return simpler
+        if op.kind is Kind.ELEMENTWISE and (simpler := _elementwise(self, var)) is not None:
+            return simpler
+        key = self.key(op, args, kwargs)
+        if key not in self.known:
+            self.known[key] = var
+            self.steps.append(var)
+        return self.known[key]
+
+    def key(self, op: Op, args: list[Var], kwargs: dict[str, Any]) -> Any:
+        commutes = op is OPS[np.add] or op is OPS[np.multiply]
+        return (
+            op,
+            frozenset(args) if commutes else tuple(args),
+            _hashable(tuple(kwargs.items())) if kwargs else (),
+        )
+
+    def ufunc(self, ufunc: np.ufunc, like: Var, *args: Var) -> Var:
+        return self.add(OPS[ufunc], list(args), like, _common_shape(args))
+
+    def broadcast(self, var: Var, shape: Shape) -> Var:
+        if var.shape == shape:
+            return var
+        return self.add(BROADCAST_TO, [var], Var(var.layer, shape, var.dtype), shape=shape)
+
+    def as_result(self, var: Var, like: Var) -> Var:
+        """`var` in the shape and dtype of the step that it replaces."""
+        if var.dtype != like.dtype or (var.weak and not like.weak):
+            var = self.add(CAST, [var], Var(var.layer, var.shape, like.dtype), dtype=like.dtype)
+        return self.broadcast(var, like.shape)
+
+
+def simplify(program: Program) -> Program:
+    return Builder().run(program)
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_hashable, value))
+    if isinstance(value, slice):
+        return slice, value.start, value.stop, value.step
+    return (type(value), value) if value.__hash__ else id(value)
+
+
+def _common_shape(args: Any) -> Shape:
+    shapes = {arg.shape for arg in args} - {()}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+
+
+def _elementwise(b: Builder, var: Var) -> Var | None:
+    """Fold constants, and broadcast after an elementwise op instead of before it."""
+    assert var.op
+    if any(arg.opname == "broadcast_to" for arg in var.args):
+        args = [b.as_result(a.args[0], Var(a.layer, a.args[0].shape, a.dtype)) if a.opname == "broadcast_to" else a for a in var.args]  # fmt: skip
+        return b.broadcast(b.add(var.op, args, var, _common_shape(args), **var.kwargs), var.shape)
+    if all(arg.value is not None for arg in var.args):
+        with np.errstate(all="ignore"):
+            return b.constant(var, var.op.forward(*(arg.value for arg in var.args), **var.kwargs))
+    return None
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        for name in names:
+            RULES.setdefault(name, []).append(function)
+        return function
+
+    return register
+
+
+def number(var: Var) -> Any:
+    """The value of a constant scalar, or None."""
+    return None if var.shape else var.value
+
+
+def _same_float(var: Var, *others: Var) -> bool:
+    """Whether steps can be regrouped without any of them changing precision."""
+    return var.dtype.kind == "f" and not var.weak and all(o.dtype == var.dtype and not o.weak for o in others)
+
+
+def _scaled(var: Var) -> tuple[Var, Var] | None:
+    """(s, x) if `var` is a scalar s times x."""
+    if var.opname == "multiply":
+        for scale, rest in (var.args, var.args[::-1]):
+            if not scale.shape and (rest.shape or scale.value is not None) and _same_float(var, rest):
+                return scale, rest
+    return None
+
+
+@rule("copy", "positive")
+def _identity(b: Builder, var: Var) -> Var | None:
+    return b.as_result(var.args[0], var)
+
+
+@rule("astype", "reshape", "broadcast_to")
+def _no_change(b: Builder, var: Var) -> Var | None:
+    (x,) = var.args
+    if x.shape == var.shape and x.dtype == var.dtype and not x.weak:
+        return x
+    if x.opname == var.opname != "astype":
+        return b.add(var.op, [x.args[0]], var, **var.kwargs)
+    return None
+
+
+@rule("reshape", "transpose", "index")
+def _rearranged_scalar(b: Builder, var: Var) -> Var | None:
+    x = var.args[0]
+    if len(var.args) == 1 and x.opname == "broadcast_to" and not x.args[0].shape:
+        return b.as_result(x.args[0], var)
+    return None
+
+
+@rule("transpose")
+def _transposes(b: Builder, var: Var) -> Var | None:
+    (x,), axes = var.args, var.kwargs["axes"]
+    if axes == tuple(range(len(axes))):
+        return x
+    if x.opname == "transpose":
+        return b.add(var.op, [x.args[0]], var, axes=tuple(x.kwargs["axes"][i] for i in axes))
+    if x.opname == "matmul" and all(arg.ndim == 2 for arg in x.args):  # (AB)ᵀ = BᵀAᵀ
+        return b.add(x.op, [b.add(var.op, [a], a, a.shape[::-1], axes=axes) for a in x.args[::-1]], var)
+    if (scaled := _scaled(x)) is not None:
+        return b.ufunc(np.multiply, var, scaled[0], b.add(var.op, [scaled[1]], var, axes=axes))
+    return None
+
+
+@rule("sum")
+def _sum_of_one(b: Builder, var: Var) -> Var | None:
+    return b.as_result(var.args[0], var) if var.args[0].shape == var.shape else None
+
+
+@rule("add", "subtract")
+def _sums(b: Builder, var: Var) -> Var | None:
+    x, y = var.args
+    adding = var.opname == "add"
+    if number(y) == 0 or (adding and number(x) == 0):
+        return b.as_result(x if number(y) == 0 else y, var)
+    if y.opname == "negative" and _same_float(var, y):
+        return b.ufunc(np.subtract if adding else np.add, var, x, y.args[0])
+    if adding and x.opname == "negative" and _same_float(var, x):
+        return b.ufunc(np.subtract, var, y, x.args[0])
+    if adding and x is y and _same_float(var, x):
+        return b.ufunc(np.multiply, var, b.constant(var, 2), x)
+    return None
+
+
+@rule("multiply")
+def _products(b: Builder, var: Var) -> Var | None:
+    if var.dtype.kind != "f":
+        return None
+    for x, y in (var.args, var.args[::-1]):
+        if number(x) == 1:
+            return b.as_result(y, var)
+        if number(x) == -1 and _same_float(var, y):
+            return b.ufunc(np.negative, var, y)
+        if x.opname == "negative" and _same_float(var, x):
+            return b.ufunc(np.negative, var, b.ufunc(np.multiply, var, x.args[0], y))
+        inner = _scaled(y) if number(x) is not None and _same_float(var, y) else None
+        if inner and number(inner[0]) is not None and all(1e-4 < abs(c.value) < 1e4 for c in (x, inner[0])):
+            factor = float(x.value) * float(inner[0].value)
+            if abs(math.frexp(x.value)[0]) == 0.5 or abs(math.frexp(inner[0].value)[0]) == 0.5:  # exact
+                return b.ufunc(np.multiply, var, b.constant(var, factor), inner[1])
+    return None
+
+
+@rule("divide", "power")
+def _by_one(b: Builder, var: Var) -> Var | None:
+    x, y = var.args
+    if number(y) == -1 and var.opname == "divide" and _same_float(var, x):
+        return b.ufunc(np.negative, var, x)
+    return b.as_result(x, var) if number(y) == 1 and var.dtype.kind == "f" else None
+
+
+@rule("negative")
+def _double_negative(b: Builder, var: Var) -> Var | None:
+    return var.args[0].args[0] if var.args[0].opname == "negative" else None
+
+
+@rule("where", "keep")
+def _known_choice(b: Builder, var: Var) -> Var | None:
+    condition, *choices = var.args if var.opname == "where" else var.args[::-1]
+    if number(condition) is None:
+        return None
+    return b.as_result(choices[0] if condition.value else [*choices, b.constant(var, 0)][1], var)
+
+
+@rule("matmul")
+def _factor_out(b: Builder, var: Var) -> Var | None:
+    """Scale the result of a product where that is less work than scaling an operand."""
+    for place, x in enumerate(var.args):
+        if _same_float(var, x) and x.size > var.size and (x.opname == "negative" or _scaled(x)):
+            *scale, rest = _scaled(x) or x.args
+            product = b.add(var.op, [rest if i == place else arg for i, arg in enumerate(var.args)], var)
+            return b.ufunc(np.multiply if scale else np.negative, var, *scale, product)
+    return None
+
+
+@rule("exp")
+def _softmax_from_its_log(b: Builder, var: Var) -> Var | None:
+    """exp(z − log Σeᶻ) is eᶻ / Σeᶻ, whose parts are already there."""
+    (x,) = var.args
+    if x.opname == "subtract" and x.args[1].opname == "log" and (total := x.args[1].args[0]).opname == "sum":
+        e = total.args[0]
+        if e.opname == "exp" and e.args[0] is x.args[0] and total.kwargs["keepdims"]:
+            return b.ufunc(np.divide, var, e, total)
+    return None
