@@ -1,0 +1,165 @@
+"""Conditions that say "this has not changed", joined into one flat generated function."""
+
+import operator
+from collections.abc import Callable, Iterable
+from keyword import iskeyword
+from typing import Any
+
+import numpy as np
+
+MAX_CHECKS = 50_000
+MAX_ENTRIES = 1_000_000
+MAX_BYTES = 1 << 30
+ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+
+_UNROLLED = 8  # items; a longer container is compared by a loop in C
+_COPIED = 2048  # bytes; a larger array is compared where it lies
+
+
+class Checks:
+    """Users' objects, keys and names enter the source only as constants, or as plain identifiers."""
+
+    def __init__(self) -> None:
+        self._conditions: dict[str, None] = {}
+        self._constants: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+        self._entries = self._bytes = 0
+
+    def name(self, value: Any) -> str:
+        """The name of `value` in the generated source."""
+        if id(value) not in self._names:
+            name = self._names[id(value)] = f"c{len(self._names)}"
+            self._constants[name] = value
+        return self._names[id(value)]
+
+    def item(self, holder: Any, key: Any) -> str:
+        return f"{self.name(holder)}[{self.name(key)}]"
+
+    def attribute(self, holder: Any, name: str) -> str:
+        if type(name) is str and name.isascii() and name.isidentifier() and not iskeyword(name):
+            return f"{self.name(holder)}.{name}"
+        return f"getattr({self.name(holder)}, {self.name(name)})"
+
+    def add(self, condition: str) -> None:
+        self._conditions[condition] = None
+        if len(self._conditions) > MAX_CHECKS:
+            raise _too_much(f"{MAX_CHECKS:,} variables, containers and arrays")
+
+    def count(self, entries: int = 0, nbytes: int = 0) -> None:
+        """Account for work before doing it."""
+        self._entries += entries
+        self._bytes += nbytes
+        if self._entries > MAX_ENTRIES:
+            raise _too_much(f"{MAX_ENTRIES:,} entries of containers")
+        if self._bytes > MAX_BYTES:
+            raise _too_much(f"{MAX_BYTES >> 20:,} MiB of arrays")
+
+    def binding(self, expression: str, value: Any) -> None:
+        """`expression` still gives `value`, or an indistinguishable number or string."""
+        name = self.name(value)
+        if type(value) in ATOMS or type(value) is tuple or issubclass(type(value), np.number):
+            self.add(f"({expression} is {name} or {self.name(_equal)}({expression}, {name}))")
+        else:
+            self.add(f"{expression} is {name}")
+
+    def absent(self, key: str, namespace: Any) -> None:
+        self.add(f"{self.name(key)} not in {self.name(namespace)}")
+
+    def length(self, container: Any) -> None:
+        self.add(f"len({self.name(container)}) == {len(container)}")
+
+    def collection(self, container: Any) -> list[Any]:
+        """Guard the items of a list, set or the like, and return them."""
+        self.count(len(container))
+        items = list(container)
+        self.length(container)
+        if type(container) is list and len(items) <= _UNROLLED:
+            for i, item in enumerate(items):
+                self.binding(f"{self.name(container)}[{i}]", item)
+        else:
+            self._identical(self.name(container), items)
+        return items
+
+    def mapping(self, mapping: Any) -> list[Any]:
+        """Guard a mapping's keys, in order, and its values. Return both."""
+        self.count(len(mapping))
+        keys, values, name = list(mapping), list(mapping.values()), self.name(mapping)
+        if type(mapping) is dict and len(keys) <= _UNROLLED and all(type(key) is str for key in keys):
+            self.add(f"[*{name}] == {self.name(keys)}")
+            for key, value in zip(keys, values):
+                self.binding(self.item(mapping, key), value)
+        else:
+            self.length(mapping)
+            self._identical(name, keys)
+            self._identical(f"{name}.values()", values)
+        return keys + values
+
+    def array(self, array: Any) -> list[Any]:
+        """Guard an array's shape, dtype and bits. Return the objects in it, if it holds any."""
+        name = self.name(array)
+        self.add(f"{name}.shape == {self.name(array.shape)} and {name}.dtype is {self.name(array.dtype)}")
+        plain = array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
+        plain = plain if plain.flags.c_contiguous or not plain.flags.f_contiguous else plain.T
+        if plain.dtype.kind in "OT":  # their bits are only pointers
+            self.count(plain.size)
+            if plain.dtype.kind == "T":
+                self.add(f"{name}.tolist() == {self.name(plain.tolist())}")
+                return []
+            items = list(plain.flat)
+            self._identical(f"{self.name(plain)}.flat", items)
+            return items
+        self.count(nbytes=plain.nbytes)
+        bits = self.name(plain.tobytes())
+        if plain.nbytes > _COPIED and plain.flags.c_contiguous and plain.dtype.kind in "biufc":
+            self.add(f"{bits}.startswith({self.name(plain)})")  # one memcmp
+        else:
+            self.add(f"{self.name(plain)}.tobytes() == {bits}")
+        return []
+
+    def buffer(self, buffer: Any) -> None:
+        self.count(nbytes=memoryview(buffer).nbytes)
+        self.add(f"bytes({self.name(buffer)}) == {self.name(bytes(buffer))}")
+
+    def table(self, table: Any) -> None:
+        """Guard a pandas Series or DataFrame. Its labels are immutable."""
+        self.count(nbytes=8 * table.size)
+        for axis in ("index", "columns")[: table.ndim]:
+            self.binding(self.attribute(table, axis), getattr(table, axis))
+        self.add(f"{self.name(_contents)}({self.name(table)}) == {self.name(_contents(table))}")
+
+    def _identical(self, expression: str, items: Iterable[Any]) -> None:
+        self.add(f"all(map({self.name(operator.is_)}, {expression}, {self.name(items)}))")
+
+    def function(self) -> Callable[[], bool] | None:
+        """Whether all conditions hold. It is the only thing that keeps their objects alive."""
+        if not self._conditions:
+            return None
+        test = " and ".join(self._conditions)
+        source = f"def hold():\n try: return {test}\n except Exception: return False"
+        defined: dict[str, Callable[[], bool]] = {}  # apart from its globals, so that there is no cycle
+        exec(compile(source, "<guards>", "exec"), self._constants, defined)
+        return defined["hold"]
+
+
+def _equal(new: Any, old: Any) -> bool:
+    if type(new) is not type(old):
+        return False
+    if type(old) is tuple:
+        return len(new) == len(old) and all(map(_equal, new, old))
+    if isinstance(old, float | complex | np.number):
+        return np.asarray(new).tobytes() == np.asarray(old).tobytes()
+    return new is old or (type(old) in ATOMS and new == old)
+
+
+def _contents(table: Any) -> list[Any]:
+    dtypes = [table.dtype] if table.ndim == 1 else list(table.dtypes)
+    parts = [table] if len(set(dtypes)) == 1 else [column for _, column in table.items()]
+    arrays = [part.to_numpy() for part in parts]
+    return [dtypes, *(array.tolist() if array.dtype.hasobject else array.tobytes() for array in arrays)]
+
+
+def _too_much(what: str) -> ValueError:
+    return ValueError(
+        f"jit checks what a function captures on every call, and this one reaches more than {what}. "
+        "Pass large data as an array argument, or wrap it once in a Tensor."
+    )
