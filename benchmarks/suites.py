@@ -1,0 +1,66 @@
+"""Who races in each suite, and the goals."""
+
+from typing import NamedTuple
+
+
+class Goal(NamedTuple):
+    """How many times better `engine` is to be than the best of `peers`, workload by workload."""
+
+    engine: str
+    peers: tuple[str, ...]
+    mean: float | None = None  # geometric
+    worst: float | None = None
+    metric: str = "time"
+    suffix: str = ""  # only the workloads whose names end so
+
+
+class Suite(NamedTuple):
+    engines: list[str]
+    goals: list[Goal]
+
+
+OURS = ["jit", "jit-numpy", "eager", "grad"]
+FIRST_CALL_LIMIT = 2.0  # seconds, for jit
+FIRST_CALL = Goal("jit", ("jax",), 2, metric="first")
+MEMORY = Goal("jit", ("torch",), worst=1, metric="memory")
+UNTUNED = Suite(
+    [*OURS, "jax", "torch", "autograd"],
+    [
+        Goal("jit", ("jax",), 2, 1),
+        Goal("eager", ("torch",)),
+        Goal("grad", ("autograd",), 3),
+        FIRST_CALL,
+        MEMORY,
+    ],
+)
+SUITES = {
+    "core": Suite(
+        [*OURS, "jax", "torch", "torch.compile", "pytensor", "autograd", "numpy"],
+        [
+            Goal("jit", ("jax", "torch.compile", "pytensor"), 2, 1),
+            Goal("eager", ("torch",), 2, 0.8),
+            Goal("grad", ("autograd",), 3),
+            FIRST_CALL,
+            MEMORY,
+            MEMORY._replace(engine="eager"),
+        ],
+    ),
+    "training": Suite(
+        ["jit", "jax", "torch", "torch.compile"],
+        [Goal("jit", ("jax", "torch", "torch.compile"), 2, 1), MEMORY],
+    ),
+    "fresh": UNTUNED,
+    "holdout": UNTUNED,
+    "transforms": Suite(
+        ["jit", "grad", "jax", "torch", "autograd"],
+        [Goal("jit", ("jax",), 2, 1), Goal("grad", ("torch",)), Goal("grad", ("autograd",), 3), FIRST_CALL],
+    ),
+    "families": Suite(
+        ["eager", "torch", "autograd", "numpy-value"],
+        [
+            Goal("eager", ("torch",)),
+            Goal("eager", ("autograd",)),
+            Goal("eager", ("numpy-value",), worst=1 / 5, suffix="-large"),
+        ],
+    ),
+}
