@@ -41,9 +41,9 @@ class TracedCall:
             results, self.out_structure = flatten(f(*args, **kwargs))
             self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
             for out in results:
-                if not _is_numeric(out) and type(out) not in NUMBERS and not isinstance(out, str):
+                if not _is_numeric(out) and type(out) not in NUMBERS:
                     raise TypeError(
-                        f"jit can return arrays, numbers and strings in lists, tuples and dicts, not {type(out).__name__}."
+                        f"jit can return arrays and numbers in lists, tuples and dicts, not {type(out).__name__}."
                     )
             if any(live(self.arrays[i])._node is not var for i, var in self.variables.items()):
                 raise RuntimeError(

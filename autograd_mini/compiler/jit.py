@@ -60,6 +60,7 @@ class Compiled:
         self._compile = _compiler(backend)
         self._latest: Function = lambda args, kwargs: MISS
         self._entries: OrderedDict[Any, list[Function]] = OrderedDict()
+        self._lists_are_arrays: set[Any] = set()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +81,8 @@ class Compiled:
                 tuple(args[i] if i in static else x for i, x in enumerate(others)), kwargs, static
             )
 
-        return lists_or_arrays(look_up, [None if i in static else arg for i, arg in enumerate(args)])
+        others = [None if i in static else arg for i, arg in enumerate(args)]
+        return lists_or_arrays(look_up, others, self._lists_are_arrays)
 
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: set[int]) -> Any:
         leaves, structure = flatten((args, kwargs))

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from ..core.op import Function, Kind
+from ..core.op import Function, Kind, Value
 from .program import Program, Var
 from .script import Script, row
 
@@ -14,7 +14,7 @@ _OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.
 def call(script: Script, step: Var, args: list[str]) -> str:
     """The expression that runs one step."""
     assert step.op
-    if step.op.forward in _OPERATORS:
+    if step.op.forward in _OPERATORS and step.op.kind is Kind.ELEMENTWISE:
         return f"{args[0]} {_OPERATORS[step.op.forward]} {args[1]}"
     keywords = [f"{key}={script.bind(value)}" for key, value in step.kwargs.items()]
     expression = f"{script.bind(step.op.forward)}({', '.join(args + keywords)})"
@@ -23,11 +23,12 @@ def call(script: Script, step: Var, args: list[str]) -> str:
     return expression
 
 
-def _as_traced(value: np.ndarray, step: Var) -> np.ndarray:
-    if value.shape != step.shape or value.dtype != step.dtype:
+def _as_traced(value: Value, step: Var) -> Value:
+    array = np.asarray(value)
+    if array.shape != step.shape or array.dtype != step.dtype:
         assert step.op
         raise ValueError(
-            f"{step.op.name} gave {value.dtype}{list(value.shape)}, but {step.dtype}{list(step.shape)} when it was "
+            f"{step.op.name} gave {array.dtype}{list(array.shape)}, but {step.dtype}{list(step.shape)} when it was "
             "traced. Under jit, shapes and dtypes must not depend on the data: see np.where."
         )
     return value

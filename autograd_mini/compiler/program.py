@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.graph import Layer, Stamp
-from ..core.op import Op, Shape, Value
-
-PYTHON_NUMBERS = (bool, int, float, complex)
+from ..core.inputs import PYTHON_NUMBERS
+from ..core.op import Kind, Op, Shape, Value
 
 
 class Var(Stamp):
-    __slots__ = ("args", "kwargs", "op", "value", "weak")
+    __slots__ = ("args", "fortran", "kwargs", "op", "value", "weak")
     name: str | None
 
     def __init__(
@@ -30,6 +29,7 @@ class Var(Stamp):
         self.op, self.args, self.kwargs = op, tuple(args), kwargs or {}
         self.weak = weak  # a Python number, which takes on the precision of what it meets
         self.value: Value = None  # only a constant has one
+        self.fortran = False  # an input that was first seen in Fortran order
         self.name = None
 
     @classmethod
@@ -52,8 +52,9 @@ class Var(Stamp):
 
     @property
     def opname(self) -> str | None:
-        """The name of a built-in op. Users' ops have none, whatever they are called."""
-        return self.op.name if self.op and not self.op.foreign else None
+        """The name of a built-in op. Users' ops have none, whatever they are called, nor has Python's arithmetic."""
+        op = self.op
+        return op.name if op and not op.foreign and not (self.weak and op.kind is Kind.OPAQUE) else None
 
 
 class Program(NamedTuple):

@@ -21,7 +21,8 @@ RULES: dict[str | None, list[Rule]] = {}
 class Builder:
     """Collects the steps of the new program, simplifying each as it comes."""
 
-    def __init__(self) -> None:
+    def __init__(self, move_scales: bool = True) -> None:
+        self.move_scales = move_scales
         self.steps: list[Var] = []
         self.known: dict[Any, Var] = {}
         self.replaced: dict[Var, Var] = {}
@@ -88,8 +89,9 @@ class Builder:
         return self.broadcast(var, like.shape)
 
 
-def simplify(program: Program) -> Program:
-    return Builder().run(program)
+def simplify(program: Program, move_scales: bool = True) -> Program:
+    """Without `move_scales`, a scalar factor stays on its side of a product, so that each δ is whole."""
+    return Builder(move_scales).run(program)
 
 
 def _hashable(value: Any) -> Any:
@@ -243,9 +245,18 @@ def _known_choice(b: Builder, var: Var) -> Var | None:
 
 
 @rule("matmul")
+def _product_with_a_number(b: Builder, var: Var) -> Var | None:
+    """A constant 1×1 matrix, such as the seed of eᵀe, only scales the other."""
+    for x, y in (var.args, var.args[::-1]):
+        if x.shape == (1, 1) and x.value is not None and y.ndim == 2 and _same_float(var, x, y):
+            return b.ufunc(np.multiply, var, b.constant(var, x.value[0, 0]), y)
+    return None
+
+
+@rule("matmul")
 def _factor_out(b: Builder, var: Var) -> Var | None:
     """Scale the result of a product where that is less work than scaling an operand."""
-    for place, x in enumerate(var.args):
+    for place, x in enumerate(var.args if b.move_scales else ()):
         if _same_float(var, x) and x.size > var.size and (x.opname == "negative" or _scaled(x)):
             *scale, rest = _scaled(x) or x.args
             product = b.add(var.op, [rest if i == place else arg for i, arg in enumerate(var.args)], var)

@@ -1,5 +1,6 @@
 """Tracing: run a function on real values, and write down each op as a step of a program."""
 
+import operator
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,13 +8,42 @@ from typing import Any
 import numpy as np
 
 from ..core.graph import EAGER, Layer, Node
-from ..core.inputs import ConversionError
+from ..core.inputs import PYTHON_NUMBERS, ConversionError
 from ..core.modes import changed_mode, current_mode, levels
-from ..core.op import Op, Value
+from ..core.op import Kind, Op, Value
 from ..core.tensor import Tensor, apply, box, is_leaf, node_is_traced
 from .program import Program, Var
 
 MAX_STEPS = 200_000
+
+_OPERATORS = {
+
+        "add": "add",
+        "subtract": "sub",
+        "multiply": "mul",
+        "divide": "truediv",
+        "power": "pow",
+        "negative": "neg"
+    ,
+    "floor_divide": "floordiv", "remainder": "mod", "absolute": "abs", "invert": "invert",
+
+        "less": "lt",
+        "less_equal": "le",
+        "greater": "gt",
+        "greater_equal": "ge",
+        "equal": "eq",
+        "not_equal": "ne"
+    ,
+    "bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor",
+}
+
+
+def _in_python(op: Op, values: list[Value]) -> Op:
+    """An operator on Python numbers follows Python's rules, which are NumPy's only for arithmetic on floats."""
+    function = getattr(operator, _OPERATORS[op.name])
+    if op.forward is function and type(function(*values)) is float and float in map(type, values):
+        return op
+    return Op(op.name, Kind.OPAQUE, function, op.rules)
 
 
 class Trace(Layer):
@@ -41,6 +71,7 @@ class Trace(Layer):
 
     def input(self, example: Value) -> Tensor:
         self.inputs.append(Var.like(self, example))
+        self.inputs[-1].fortran = type(example) is np.ndarray and example.flags.fnc
         return box(example, self.inputs[-1])
 
     def constant(self, value: Value) -> Tensor:
@@ -66,6 +97,12 @@ class Trace(Layer):
             args = [box(value, node) if node else value for value, node in zip(values, nodes)]
             out = op.forward(*args, **kwargs)
             return out._value if isinstance(out, Tensor) and out._node is None else out
+        if (
+            op.name in _OPERATORS
+            and not op.foreign
+            and all(type(value) in PYTHON_NUMBERS for value in values)
+        ):
+            op = _in_python(op, values)
         out = apply(op, *values, **kwargs)
         if not op.foreign and all(node is None or node.value is not None for node in nodes):
             return self.constant(out)

@@ -67,7 +67,7 @@ def _sum_to(g: Value, axes: tuple[int, ...], shape: Shape) -> Value:
             return np.ones(g.size // kept, g.dtype).dot(g.reshape(-1, kept)).reshape(shape)
         if kept > 1 and axes[0] == g.ndim - len(axes) and g.size <= 128 * kept:
             return g.reshape(kept, -1).dot(np.ones(g.size // kept, g.dtype)).reshape(shape)
-    g = g.sum(axis=axes)
+    g = g.sum(axis=axes, dtype=np.float32 if g.dtype == np.float16 else None)
     return g if g.shape == shape else g.reshape(shape)
 
 
@@ -90,7 +90,7 @@ def masked_rules(
         return [(i, rule(g, out, *args, **kwargs)) for i, rule in rules]
 
     if mask is None or op.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.REARRANGEMENT):
-        shares = run(g)
+        shares = run(Partial(g, mask) if mask is not None and op.joint and op.composite else g)
     elif op.kind is Kind.REARRANGEMENT:
         shares = [(i, _moved(share, moved)) for (i, share), (_, moved) in zip(run(g), run(mask))]
     else:

@@ -38,7 +38,7 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function not in FUNCTIONS:
         return _call_on_numbers(function, args, kwargs)
     result = FUNCTIONS[function](*args, **kwargs)
-    if isinstance(result, Tensor):
+    if isinstance(result, Tensor) and kwargs.get("copy") is not False:
         if function not in VIEW_FUNCTIONS:
             # A composition of views, or no op at all, must still act as the copy that NumPy makes.
             return alias(result) if result._view is not None or any(result is arg for arg in args) else result
@@ -83,6 +83,8 @@ def _call_with_out(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
 def _call_on_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A function with no rule is fine for as long as there is no gradient to lose."""
     name = f"{function[0].__name__}.{function[1]}" if isinstance(function, tuple) else function.__name__
+    if name.endswith(".at") and isinstance(args[0], Tensor):
+        raise TypeError(f"{name} cannot write to a Tensor. Assign to t[index] instead.")
 
     def plain(value: Any) -> Any:
         if type(value) in (list, tuple):

@@ -90,9 +90,12 @@ class Node(Stamp):
         return False
 
 
-def backpropagate(seeds: Iterable[tuple[Node, Value]], retain: bool) -> dict[Node, Value]:
+def backpropagate(
+    seeds: Iterable[tuple[Node, Value]], retain: bool, masked: bool = False
+) -> dict[Node, Value]:
     """Carry cotangents back from `seeds`. Return those of the leaves and of the retained nodes.
 
+    With `masked`, a result is a `Partial` if only some of its entries were selected.
     A node is younger than its parents, so taking the youngest first visits each node after all its uses.
     """
     pending: dict[Node, Value] = {}
@@ -106,9 +109,9 @@ def backpropagate(seeds: Iterable[tuple[Node, Value]], retain: bool) -> dict[Nod
         node = heappop(queue)[1]
         g, mask, op = pending.pop(node), None, node.op
         if isinstance(g, Partial):
-            g, mask = g.resolve(with_mask=op is not None)
+            g, mask = g.resolve(with_mask=masked or op is not None)
         if node.grad is not NOT_KEPT:
-            found[node] = g
+            found[node] = Partial(g, mask) if masked and mask is not None else g
         if op is None:
             continue
         if node.saved is None:

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-NUMBERS = frozenset({float, int, bool, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
+PYTHON_NUMBERS = frozenset({float, int, bool, complex})
+NUMBERS = frozenset({*PYTHON_NUMBERS, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
 
 
 class ConversionError(TypeError):
@@ -43,6 +44,8 @@ class Data(np.ndarray[Any, np.dtype[Any]]):
     """What `Tensor.data` gives: a read-only array whose refusal to be written names the fix."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "at" and isinstance(inputs[0], Data) and not inputs[0].flags.writeable:
+            _refuse_write()  # NumPy's `at` ignores the flag
         if "out" in kwargs:
             if any(isinstance(out, Data) and not out.flags.writeable for out in kwargs["out"]):
                 _refuse_write()

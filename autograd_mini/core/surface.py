@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .. import core
-from .inputs import read_only
+from .inputs import NUMBERS, PYTHON_NUMBERS, read_only
 from .op import FUNCTIONS, OPS, Shape, Value
 
 if TYPE_CHECKING:
@@ -59,10 +59,20 @@ def _sequence(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
+def _as_numpy_sees_them(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Under jit a Python number is a Tensor. A ufunc of such numbers alone gives a NumPy scalar, unlike an operator."""
+    if any(type(getattr(arg, "_value", arg)) not in PYTHON_NUMBERS for arg in args):
+        return args
+    return tuple(arg.astype(arg.dtype) if isinstance(arg, ArraySurface) else arg for arg in args)
+
+
 class ArraySurface:
     __slots__ = ()
     __array_priority__ = 1000
     __pandas_priority__ = 5000
+
+    _value: Value
+    _node: Any
 
     if TYPE_CHECKING:
 
@@ -74,6 +84,8 @@ class ArraySurface:
         def _peek(self) -> Value: ...
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if type(self._value) in PYTHON_NUMBERS:
+            args = _as_numpy_sees_them(args)
         if not kwargs and method == "__call__" and ufunc in OPS:
             return core.tensor.apply(OPS[ufunc], *args)
         return core.dispatch.call(ufunc if method == "__call__" else (ufunc, method), *args, **kwargs)
@@ -96,13 +108,25 @@ class ArraySurface:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> int:
+        if type(self._value) in NUMBERS and self._node is not None and self._node.layer.level < 0:
+            return hash(self._numbers("A lookup in a set or dict").item())  # a number under jit
+        return id(self)
 
     def __eq__(self, other: object) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else np.equal(self, other)  # type: ignore[call-overload]
+        return (
+            NotImplemented
+            if other is None or isinstance(other, str)
+            else core.tensor.apply(OPS[np.equal], self, other)
+        )
 
     def __ne__(self, other: object) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)  # type: ignore[call-overload]
+        return (
+            NotImplemented
+            if other is None or isinstance(other, str)
+            else core.tensor.apply(OPS[np.not_equal], self, other)
+        )
 
     exp, log, tanh = _unary(np.exp), _unary(np.log), _unary(np.tanh)
     conj = conjugate = _unary(np.conjugate)
@@ -193,7 +217,8 @@ class ArraySurface:
         return bool(np.any(self == value))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(read_only(self._numbers("Converting to an array")), dtype, copy=copy)
+        values = self._numbers("Converting to an array")
+        return np.array(read_only(values) if copy is False else values, dtype, copy=copy is not False)
 
     def __float__(self) -> float:
         return float(self._numbers("float()").item())

@@ -112,6 +112,11 @@ class Tensor(ArraySurface):
                 tensor._view = None  # a leaf is nobody's view
 
     @property
+    def is_leaf(self) -> bool:
+        """True unless computed from something that requires grad."""
+        return not self.requires_grad or is_leaf(live(self))
+
+    @property
     def grad(self) -> Any:
         """The gradient that `backward` has accumulated: an ndarray, or None."""
         node = (self if current_mode() is DEFAULT else live(self))._node
@@ -311,6 +316,8 @@ def _apply_layered(op: Op, args: tuple[Value, ...], kwargs: dict[str, Any], mode
     values = [v._value if node else alias(v) for v, node in zip(values, nodes)]
     if layer is not None and type(layer) is not Graph:
         out = layer.process(op, values, nodes, kwargs)
+        if mode.watch:
+            mode.watch.forward(op, args, out)
         return _untracked(op, out) if constants else out
     out = apply(op, *values, **kwargs)
     if mode.watch:
@@ -438,9 +445,8 @@ def own(g: Value, owners: set[int]) -> Value:
     if type(g) is not _ndarray or g.dtype.kind == "c":
         return alias(conjugate(g))
     owner = g if g.base is None else g.base
-    if id(owner) in owners or (
-        owner is not g and not (owner.nbytes == g.nbytes and g.flags.farray | g.flags.carray)
-    ):
+    is_whole = owner is g or (g.flags.writeable and g.flags.forc and owner.nbytes == g.nbytes)
+    if id(owner) in owners or not is_whole:
         return g.copy()
     owners.add(id(owner))
     return g

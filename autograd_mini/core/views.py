@@ -82,6 +82,10 @@ def write(tensor: Tensor, value: Value) -> None:
         view = tensor._view
         if view is None or view.base is None:
             break
+        if view.base._node is not None and current_mode().paused < view.base._node.layer.level <= view.paused:
+            raise RuntimeError(
+                "This view was made inside no_grad, so writing to it here would cut its base's graph."
+            )
         if view.replay is None:
             _check_not_a_parameter(view)
             break

@@ -1,5 +1,6 @@
 """The doors through which ops are declared."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ def defop(forward: Function, *vjps: Function | None) -> Function:
         padded = rules + [not_offered(f"{name} by its argument {i}") for i in range(len(rules), len(args))]
         return _call_user_op(name, forward, padded, args, kwargs)
 
-    function.__name__, function.__doc__ = name, forward.__doc__
+    functools.update_wrapper(function, forward, ("__doc__",), ())
+    function.__name__ = name
     return function
 
 
@@ -66,10 +68,13 @@ def _call_user_op(name: str, forward: Function, rules: list[Function], args: Any
     places = [i for i, arg in enumerate(args) if isinstance(arg, Tensor | np.ndarray) or hasattr(arg, "iloc")]
     settings, kwargs = (
         [
-            None if i in places else deepcopy(arg) if isinstance(arg, list | dict) else arg
+            None if i in places else deepcopy(arg) if isinstance(arg, list | tuple | dict) else arg
             for i, arg in enumerate(args)
         ],
-        {key: deepcopy(v) if isinstance(v, list | dict | np.ndarray) else v for key, v in kwargs.items()},
+        {
+            key: deepcopy(v) if isinstance(v, list | tuple | dict | np.ndarray) else v
+            for key, v in kwargs.items()
+        },
     )
 
     def merged(values: tuple[Value, ...]) -> list[Any]:

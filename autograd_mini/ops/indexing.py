@@ -272,10 +272,12 @@ def assigned(x: Value, key: Any, value: Any) -> Value:
     """What `x` would be after `x[key] = value`."""
     parts, basic = _parse(key)
     value = array(value)
-    if value.dtype.kind != x.dtype.kind and (value.dtype.kind == "c" or x.dtype.kind in "biu"):
-        if value.dtype.kind == "c" or (isinstance(value, Tensor) and value.requires_grad):
-            raise TypeError(f"Storing {value.dtype} in a Tensor of dtype {x.dtype} would lose part of it.")
+    drops_slope = x.dtype.kind in "biu" and isinstance(value, Tensor) and value.requires_grad
+    if drops_slope or (value.dtype.kind == "c" and x.dtype.kind != "c"):
+        raise TypeError(f"Storing {value.dtype} in a Tensor of dtype {x.dtype} would lose part of it.")
     value = cast(value, x.dtype)
+    if key is Ellipsis and value.shape == x.shape != ():
+        return value.copy()
     mask = parts[0] if len(parts) == 1 and _is_array(parts[0]) and parts[0].dtype == bool else None
     if mask is not None and value.ndim == 0 and mask.shape == x.shape[: mask.ndim]:
         return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)

@@ -14,7 +14,7 @@ def _rows(x: Value) -> Value:
 
 
 def _matmul(a: Value, b: Value) -> Value:
-    if type(a) is type(b) is np.ndarray and a.ndim and 0 < b.ndim <= 2:
+    if type(a) is type(b) is np.ndarray and a.size > 1 < b.size and b.ndim <= 2:  # dot drops NaN × [0]
         if a.ndim <= 2:
             return a.dot(b)
         return _rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])

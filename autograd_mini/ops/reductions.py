@@ -43,7 +43,7 @@ def reduction(
 
 def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
     ties = x == restored(y, x.shape, axis)
-    return ties * (restored(g, x.shape, axis) / cast(total(ties, axis, True), g.dtype))
+    return ties * cast(restored(g, x.shape, axis) / total(ties, axis, True), g.dtype)
 
 
 total = reduction(

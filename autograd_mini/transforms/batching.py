@@ -13,8 +13,8 @@ from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import Tensor, apply, box, live
 from ..ops.declare import array
 from ..ops.shapes import aligned, with_batch
-from .derivatives import entering, leaving
-from .trees import LEAF, Structure, flatten, leaves_like, paths, unflatten
+from .derivatives import entering, leaving, node_in
+from .trees import LEAF, Structure, block_of_numbers, flatten, leaves_like, paths, unflatten
 
 
 class Batch(Layer):
@@ -33,7 +33,7 @@ class Batch(Layer):
 
     def unbox(self, value: Any) -> Value:
         value = live(value) if isinstance(value, Tensor) else array(value)
-        batched = isinstance(value, Tensor) and value._node is not None and value._node.layer is self
+        batched = node_in(value, self) is not None
         return leaving(value, self) if batched else with_batch(leaving(value, self), False, self.size).copy()
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
@@ -93,13 +93,19 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
     @functools.wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten(args)
+        each = (
+            in_axes
+            if isinstance(in_axes, list | tuple) and len(in_axes) == len(args)
+            else [in_axes] * len(args)
+        )
+        blocks = [block_of_numbers(arg) if isinstance(axis, int) else None for arg, axis in zip(args, each)]
+        leaves, structure = flatten(
+            tuple(arg if block is None else block for arg, block in zip(args, blocks))
+        )
         axes = _axis_of_each_leaf(in_axes, structure, "in_axes")
         inputs = {i: entering(leaves[i]) for i, axis in enumerate(axes) if axis is not None}
         if any(not value.shape for value in inputs.values()):
-            raise ValueError(
-                "vmap cannot map over a scalar. Give it in_axes None, or pass a list as np.array(...)."
-            )
+            raise ValueError("vmap cannot map over a scalar. Give it in_axes None.")
         inputs = {i: np.moveaxis(value, axes[i] or 0, 0) if axes[i] else value for i, value in inputs.items()}
         sizes = {value.shape[0] for value in inputs.values()}
         if len(sizes) != 1:
@@ -123,6 +129,6 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 def _placed(batch: Batch, out: Any, axis: int | None) -> Any:
     if axis is not None:
         return np.moveaxis(batch.unbox(out), 0, axis) if axis else batch.unbox(out)
-    if isinstance(out, Tensor) and out._node is not None and out._node.layer is batch:
+    if node_in(out, batch):
         raise ValueError("out_axes is None for an output that differs between examples.")
     return leaving(out, batch)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.graph import Layer, Stamp
+from ..core.graph import Layer, Stamp, backpropagate
 from ..core.inputs import ConversionError
 from ..core.modes import current_mode, levels, no_grad
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor, alias, apply, box, conjugate, constant, live
+from ..core.tensor import Tensor, alias, apply, box, constant, live
 from .batching import vmap
 from .derivatives import Recording, entering
 from .trees import flatten, unflatten
@@ -101,9 +101,10 @@ def _segment(replay: Function, tracked: list[int], known: Value) -> Op:
             given = dict(zip(tracked, chosen))
             return replay(*(given.get(i, value) for i, value in enumerate(inputs)))
 
-        shares = Recording(run, [inputs[i] for i in tracked]).pull([g], retain=False)
-        found = dict(zip(tracked, map(conjugate, shares)))
-        return [found.get(i) for i in range(len(inputs))]
+        recording = Recording(run, [inputs[i] for i in tracked])
+        found = backpropagate([(node, g) for node in recording.nodes if node], retain=False, masked=True)
+        shares = {i: found.get(node) for i, node in zip(tracked, recording.inputs)}
+        return [shares.get(i) for i in range(len(inputs))]
 
     return Op(
         "checkpoint",

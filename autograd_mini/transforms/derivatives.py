@@ -37,6 +37,12 @@ def leaving(value: Any, layer: Layer) -> Any:
     return value._value.copy() if type(value._value) is np.ndarray else alias(value._value)
 
 
+def node_in(value: Any, layer: Layer) -> Any:
+    """The node of `value`, if it is a Tensor of `layer`."""
+    node = value._node if isinstance(value, Tensor) else None
+    return node if node is not None and node.layer is layer else None
+
+
 class Recording:
     """One run of `f(*args)` on a graph of its own, through which cotangents can be pulled back."""
 
@@ -56,7 +62,7 @@ class Recording:
                 result, self.aux = result[0], tree_map(lambda value: leaving(value, layer), result[1])
             outputs, self.out_structure = flatten(result)
             outputs = [live(out) if isinstance(out, Tensor) else array(out)[()] for out in outputs]
-            self.nodes = [out._node if isinstance(out, Tensor) and out._node and out._node.layer is layer else None for out in outputs]  # fmt: skip
+            self.nodes = [node_in(out, layer) for out in outputs]
             self.outputs = [leaving(out, layer) for out in outputs]
         finally:
             layer.open = False
@@ -83,6 +89,9 @@ def _finished(g: Value, node: Node, owners: set[int]) -> Value:
 def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
     """A user's cotangent, checked against the output that it belongs to."""
     g = entering(cotangent)
+    g = (
+        g.copy() if isinstance(cotangent, Tensor) and type(g) is np.ndarray else g
+    )  # it may come back as a gradient
     if g.shape != out.shape:
         raise ValueError(f"A {what} must have shape {out.shape}, not {g.shape}.")
     return fit(conjugate(g), out.shape, out.dtype if out.dtype.kind in "fc" else np.dtype(float))
@@ -110,7 +119,7 @@ def by_argnums(recording: Recording, leaves: list[Any], argnums: Argnums) -> Any
     return tree[0] if isinstance(argnums, int) else tree
 
 
-def _ones_for(recording: Recording, scalar: bool) -> list[Value]:
+def _gradient(recording: Recording, argnums: Argnums, scalar: bool = True) -> Any:
     out = recording.value
     if not hasattr(out, "dtype"):
         raise TypeError(
@@ -122,7 +131,8 @@ def _ones_for(recording: Recording, scalar: bool) -> list[Value]:
         )
     if out.dtype.kind == "c":
         raise TypeError("grad needs a real output, not a complex one. Take np.real or np.abs of it.")
-    return [np.ones(out.shape, out.dtype) if out.shape else out.dtype.type(1)]
+    ones = np.ones(out.shape, out.dtype) if out.shape else out.dtype.type(1)
+    return by_argnums(recording, recording.pull([ones], retain=False), argnums)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -131,9 +141,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         recording = record(f, argnums, args, kwargs, has_aux)
-        gradient = by_argnums(
-            recording, recording.pull(_ones_for(recording, scalar=True), retain=False), argnums
-        )
+        gradient = _gradient(recording, argnums)
         return (recording.outputs[0], recording.aux) if has_aux else recording.outputs[0], gradient
 
     return value_and_gradient
@@ -161,16 +169,14 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
         recording = record(f, argnums, args, kwargs, False)
-        return by_argnums(
-            recording, recording.pull(_ones_for(recording, scalar=False), retain=False), argnums
-        )
+        return _gradient(recording, argnums, scalar=False)
 
     return gradient
 
 
 def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*args), pullback)`, and `aux` after them with `has_aux`. `pullback(v)` gives vᵀJ for each argument."""
-    recording = Recording(f, args, has_aux)
+    recording = lists_or_arrays(lambda args: Recording(f, args, has_aux), args)
 
     def pullback(cotangent: Any) -> Any:
         given = leaves_like(recording.out_structure, cotangent, "The cotangent")
@@ -192,7 +198,7 @@ def jvp(
     """`(f(*primals), J @ tangents)`, and `aux` after them with `has_aux`."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes primals and tangents as tuples, with one entry for each argument.")
-    recording = Recording(f, primals, has_aux)
+    recording = lists_or_arrays(lambda args: Recording(f, args, has_aux), primals)
     given = leaves_like(recording.structure, tangents, "tangents")
     pushed = transposed(recording)([seed(v, node, "tangent") for v, node in zip(given, recording.inputs)])
     result = recording.value, unflatten(recording.out_structure, pushed)
@@ -203,7 +209,10 @@ def hvp(f: Function) -> Function:
     """`hvp(f)(x, v, *args)` is the Hessian of `f(x, *args)` times `v`, as SciPy's `hessp` wants it."""
 
     def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        return vjp(lambda x: grad(f)(x, *args, **kwargs), x)[1](v)[0]
+        def gradient(x: Any) -> Any:
+            return _gradient(Recording(lambda x: f(x, *args, **kwargs), [x]), 0)
+
+        return vjp(gradient, x)[1](v)[0]
 
     return product
 

@@ -11,7 +11,7 @@ from ..core.op import Function
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 1_000_000
-MAX_SEPARATE_NUMBERS = 32
+MAX_SEPARATE_NUMBERS = 1000
 
 Structure: TypeAlias = Any
 """LEAF, or a hashable (container type, dict keys or None, children's structures)."""
@@ -93,33 +93,28 @@ def paths(structure: Structure) -> list[tuple[Any, ...]]:
     ]
 
 
-def lists_or_arrays(run: Function, args: Sequence[Any]) -> Any:
+def lists_or_arrays(run: Function, args: Sequence[Any], known: set[Any] | None = None) -> Any:
     """`run(args)`, where an argument that is a list of numbers may mean separate scalars or an array.
 
-    A long list is an array. A short one is too if the function cannot work with it as a container.
+    It is an array if it is very long, or if `run` cannot work with it as a container. `known` remembers the latter.
     """
-    arrays = {
-        i: array
-        for i, arg in enumerate(args)
-        if type(arg) in (list, tuple) and (array := _numbers(arg)) is not None
-    }
-    if not arrays:
-        return run(args)
-    try:
-        return run(
-            [
-                arrays[i] if i in arrays and arrays[i].size > MAX_SEPARATE_NUMBERS else arg
-                for i, arg in enumerate(args)
-            ]
-        )
-    except (TypeError, AttributeError):
-        if all(array.size > MAX_SEPARATE_NUMBERS for array in arrays.values()):
-            raise
-        return run([arrays.get(i, arg) for i, arg in enumerate(args)])
+    arrays = {i: array for i, arg in enumerate(args) if (array := block_of_numbers(arg)) is not None}
+    short = tuple(i for i, array in arrays.items() if array.size <= MAX_SEPARATE_NUMBERS)
+    if short and short not in (known or ()):
+        try:
+            return run([arg if i in short else arrays.get(i, arg) for i, arg in enumerate(args)])
+        except (TypeError, AttributeError):
+            pass
+    result = run([arrays.get(i, arg) for i, arg in enumerate(args)] if arrays else args)
+    if known is not None:
+        known.add(short)
+    return result
 
 
-def _numbers(sequence: Any) -> Any:
+def block_of_numbers(sequence: Any) -> Any:
     """`sequence` as an array, if it is a rectangular block of nothing but numbers."""
+    if type(sequence) not in (list, tuple):
+        return None
     level = [sequence]
     for _ in range(MAX_DEPTH):
         if type(level[0]) not in (list, tuple):

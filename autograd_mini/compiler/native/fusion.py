@@ -1,0 +1,170 @@
+"""Fusing tasks that run over the same loops into kernels, and dropping the stores that this leaves unread."""
+
+import math
+from typing import Any, NamedTuple
+
+from ...core.op import Shape
+from .expressions import COSTS, LIBM_COST, Buffer, Call, DType, Expr, Ref, Task
+from .loops import lanes
+
+MAX_INSTRUCTIONS = 48
+"""Small kernels fit the registers, and those of an unrolled loop come out alike and are compiled once."""
+LOOK_BACK = 12
+
+
+class Instruction(NamedTuple):
+    op: str
+    dtype: DType
+    args: tuple[int, ...]  # places of earlier instructions
+    detail: Any
+
+
+class Store(NamedTuple):
+    target: Ref
+    value: int
+    how: str
+    at: int | None
+
+
+class Kernel:
+    """One loop nest. Its refs have a stride for each loop."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.reduced = (False,) * len(shape)
+        self.instructions: list[Instruction] = []
+        self.stores: list[Store] = []
+        self.loads: set[Ref] = set()
+        self.held: dict[Ref, int] = {}  # what it stores point by point, and so has in a register
+        self.exclusive = False
+        self._places: dict[Instruction, int] = {}
+        self.split: tuple[int, int, int] | None = None  # a loop, its length in one chunk, and the chunks
+
+    def add(self, task: Task) -> None:
+        value, at = self._place(task.value, task), task.at and self._place(task.at, task)
+        target = task.target.along(task.axes)
+        self.stores.append(Store(target, value, task.how, at))
+        self.exclusive = _is_exclusive(task)
+        if task.how == "set":
+            self.held[target] = value
+        elif any(task.reduced):
+            self.reduced = task.reduced
+
+    def _place(self, expr: Expr, task: Task) -> int:
+        detail = expr.detail
+        if expr.op == "load":
+            detail = detail.along(task.axes)
+            if detail in self.held and not expr.args:
+                return self.held[detail]
+            self.loads.add(detail)
+        places = {arg: self._place(arg, task) for arg in dict.fromkeys(expr.args)}
+        instruction = Instruction(expr.op, expr.dtype, tuple([places[arg] for arg in expr.args]), detail)
+        place = self._places.setdefault(instruction, len(self.instructions))
+        if place == len(self.instructions):
+            self.instructions.append(instruction)
+        return place
+
+    def accepts(self, task: Task, loads: set[Ref]) -> bool:
+        if task.shape != self.shape or self.exclusive or len(self.instructions) > MAX_INSTRUCTIONS:
+            return False
+        if any(task.reduced) and any(self.reduced) and task.reduced != self.reduced:
+            return False
+        written = self.writes
+        if any(ref.buffer in written and (ref not in self.held or _gathers(task.value)) for ref in loads):
+            return False
+        shared = {ref.buffer for ref in loads if any(ref.strides)}
+        return not self.shape or any(ref.buffer in shared for ref in (*self.loads, *self.held))
+
+    @property
+    def reads(self) -> set[Buffer]:
+        return {ref.buffer for ref in self.loads}
+
+    @property
+    def writes(self) -> set[Buffer]:
+        return {store.target.buffer for store in self.stores}
+
+    @property
+    def refs(self) -> list[Ref]:
+        return [i.detail for i in self.instructions if i.op == "load"] + [
+            store.target for store in self.stores
+        ]
+
+    @property
+    def cost(self) -> int:
+        """Instructions for one vector."""
+        return (
+            sum(LIBM_COST if i.op == "libm" else COSTS.get(i.op, 1) for i in self.instructions if i.args) or 1
+        )
+
+    @property
+    def width(self) -> int:
+        return lanes([i.dtype for i in self.instructions if i.args or i.op == "literal" or any(i.detail.strides)], self.shape[-1]) if self.shape else 1  # fmt: skip
+
+    @property
+    def footprint(self) -> int:
+        """Bytes of memory touched."""
+        return sum({r.buffer: r.span(self.shape) * r.buffer.dtype.itemsize for r in self.refs}.values())
+
+    @property
+    def cycles(self) -> float:
+        points = math.prod(self.shape)
+        strided = sum(abs(ref.strides[-1]) > 1 for ref in self.refs) if self.shape else 0
+        return points * (self.cost / self.width / 2 + strided) + self.footprint / 24
+
+
+def _gathers(expr: Expr) -> bool:
+    return bool(expr.args) and (expr.op == "load" or any(map(_gathers, expr.args)))
+
+
+def _is_exclusive(task: Task) -> bool:
+    """An accumulation must not run twice, and a product needs all the registers for itself."""
+    is_product = (
+        any(task.reduced) and len(task.shape) > 2 and task.value.op == "multiply" and task.value.cost == 1
+    )
+    return task.how == "accumulate" or is_product
+
+
+def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
+    steps: list[Kernel | Call] = []
+    writer: dict[Buffer, int] = {}  # the last step that writes each buffer
+    barrier = 0
+    for task in work:
+        if isinstance(task, Call):
+            steps.append(task)
+            barrier = len(steps)
+            continue
+        loads = {ref.along(task.axes) for ref in task.value.loads}
+        earliest = max(
+            barrier,
+            len(steps) - (LOOK_BACK if task.shape else 2),
+            writer.get(task.target.buffer, -1) + 1,
+            *(writer.get(ref.buffer, 0) for ref in loads),
+        )
+        for place in () if _is_exclusive(task) else range(len(steps) - 1, earliest - 1, -1):
+            if isinstance(kernel := steps[place], Kernel) and kernel.accepts(task, loads):
+                break
+        else:
+            kernel, place = Kernel(task.shape), len(steps)
+            steps.append(kernel)
+        kernel.add(task)
+        writer[task.target.buffer] = place
+    return _without_dead_stores(steps)
+
+
+def _without_dead_stores(steps: list[Kernel | Call]) -> list[Kernel | Call]:
+    needed: set[Buffer] = set()
+    alive = []
+    for step in reversed(steps):
+        if isinstance(step, Kernel):
+            step.stores = [s for s in step.stores if s.target.buffer in needed or s.target.buffer.array]
+            if not step.stores:
+                continue
+        needed |= reads(step)
+        alive.append(step)
+    return alive[::-1]
+
+
+def reads(step: Kernel | Call) -> set[Buffer]:
+    return (
+        step.reads if isinstance(step, Kernel) else {arg.buffer for arg in step.args if isinstance(arg, Ref)}
+    )

@@ -1,0 +1,237 @@
+"""Joining stages and NumPy calls into one Python function."""
+
+import functools
+import itertools
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.op import Function, Kind
+from .. import numpy_backend
+from ..program import Program, Var
+from ..script import Script, row
+from . import kernels, memory, runtime
+from .expressions import Buffer, Call, Ref, dense_strides
+from .machine import Library
+from .stages import Stage
+
+ARENA, CONSTANTS = 0, 1
+"""The first two slots. Each input, output and NumPy result has another."""
+
+
+def _aligned(size: int) -> NDArray[np.uint8]:
+    block = np.empty(size + memory.ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % memory.ALIGNMENT :][:size]
+
+
+class Executable:
+    """A program's machine code, constants and tables. Each call borrows an arena, so threads can share it."""
+
+    def __init__(self, steps: list[Stage | Call]) -> None:
+        uses = [memory.touched(step) for step in steps]
+        offsets, self.scratch_size = memory.plan(uses)
+        buffers = list(dict.fromkeys(itertools.chain(*uses)))
+        self.places = {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
+        arrays = [buffer for buffer in buffers if buffer.array]
+        self.places |= {buffer: (slot, 0) for slot, buffer in enumerate(arrays, CONSTANTS + 1)}
+        self.header_size = -(-8 * (len(arrays) + 3) // memory.ALIGNMENT) * memory.ALIGNMENT
+        self._lay_out([buffer for buffer in buffers if buffer.constant is not None])
+        self._compile([kernel for step in steps if isinstance(step, Stage) for kernel in step.kernels])
+        self.arenas: list[NDArray[np.uint8]] = []
+
+    def _lay_out(self, constants: list[Buffer]) -> None:
+        rooms = [
+            8 if b.nbytes <= 8 else -(-b.nbytes // memory.ALIGNMENT) * memory.ALIGNMENT for b in constants
+        ]
+        self.constants, offset = _aligned(sum(rooms)), 0
+        for room, buffer in sorted(zip(rooms, constants), key=lambda pair: -pair[0]):
+            self.constants[offset : offset + buffer.nbytes] = buffer.constant.reshape(-1).view(np.uint8)
+            self.places[buffer] = CONSTANTS, offset
+            offset += room
+
+    def _compile(self, all_kernels: list[Any]) -> None:
+        """Compile each distinct kernel, and make the table of (function, operands) for all of them in turn."""
+        distinct: dict[Any, tuple[int, Any]] = {}
+        calls, words = [], list[int]()
+        for kernel in all_kernels:
+            origins = kernels.operands(kernel)
+            calls.append(
+                (
+                    distinct.setdefault(kernels.identity(kernel, origins), (len(distinct), kernel))[0],
+                    len(words),
+                )
+            )
+            for buffer, origin in origins.items():
+                slot, offset = self.places[buffer]
+                words += slot, offset + origin * buffer.dtype.itemsize
+        self.library = (
+            Library(kernels.module([kernel for _, kernel in distinct.values()])) if distinct else None
+        )
+        functions = (
+            [self.library.address(f"k{number}") for number in range(len(distinct))] if self.library else []
+        )
+        self.operands = np.array(words, np.int64)
+        start = self.operands.ctypes.data
+        self.calls = np.array([(functions[number], start + 8 * word) for number, word in calls], np.int64)
+
+    def new_arena(self) -> NDArray[np.uint8]:
+        arena = _aligned(self.header_size + self.scratch_size)
+        arena[8:24].view(np.int64)[:] = arena.ctypes.data + self.header_size, self.constants.ctypes.data
+        return arena
+
+
+class Linker:
+    def __init__(
+        self, program: Program, inputs: list[Buffer], steps: list[Stage | Call], outputs: list[Buffer]
+    ) -> None:
+        self.executable, self.script = Executable(steps), Script()
+        self.program, self.inputs, self.steps, self.outputs = program, inputs, steps, outputs
+        self.parameters = {buffer: self.script.local() for buffer in inputs}
+        self.names = dict(self.parameters)
+        self.unseen = [buffer for buffer in inputs if buffer in self.executable.places]  # by the runtime
+        self.next_call = self.executable.calls.ctypes.data
+        self.calls = [step.step for step in steps if isinstance(step, Call)]
+        self.recovery = Recovery(program)
+
+    def function(self) -> Function:
+        script, bind, arenas = self.script, self.script.bind, self.script.bind(self.executable.arenas)
+        for buffer in self.unseen:
+            if buffer.array and not buffer.array.shape:
+                self.names[buffer] = script.local(
+                    f"{bind(np.asarray)}({self.names[buffer]}, {bind(buffer.dtype)})"
+                )
+        script.lines += [
+            f"try: arena = {arenas}.pop()",
+            f"except IndexError: arena = {bind(self.executable)}.new_arena()",
+        ]
+        stages: list[Stage] = []
+        ends, dead, kept = (
+            memory.last_uses(list(map(memory.touched, self.steps))),
+            [],
+            {*self.inputs, *self.outputs},
+        )
+        for place, step in enumerate(self.steps):
+            if isinstance(step, Stage):
+                stages.append(step)
+            else:
+                if stages or place == 0:  # the first run also checks the inputs' layouts
+                    self._run(stages)
+                script.lines += [f"del {self.names[buffer]}" for buffer in dead]
+                self.unseen = [buffer for buffer in self.unseen if buffer not in dead]
+                stages, dead = [], []
+                self._call(step)
+            dead += [buffer for buffer in ends[place] if buffer.array and buffer not in kept]
+        if stages:
+            self._run(stages)
+        script.lines += [
+            f"{arenas}.append(arena)",
+            f"return ({row(self.names[buffer] for buffer in self.outputs)})",
+        ]
+        function = script.function(list(self.parameters.values()))
+        self.recovery.function = weakref.ref(function)
+        return np.errstate(all="ignore")(function) if self.calls else function
+
+    def _run(self, stages: list[Stage]) -> None:
+        script, bind = self.script, self.script.bind
+        for buffer in dict.fromkeys(buffer for stage in stages for buffer in memory.touched(stage)):
+            if buffer.array and buffer not in self.names:
+                self.names[buffer] = script.local(
+                    f"{bind(np.empty)}({buffer.array.shape}, {bind(buffer.dtype)})"
+                )
+                self.unseen.append(buffer)
+        arrays, self.unseen = self.unseen, []
+        table = []
+        for chunks, group in itertools.groupby(stages, lambda stage: stage.chunks):
+            counts = [len(stage.kernels) for stage in group]
+            for count in [sum(counts)] if chunks == 1 else counts:
+                table += [chunks, count, self.next_call]
+                self.next_call += 16 * count
+        layouts = [
+            (self.executable.places[buffer][0], _layout(buffer, buffer in self.parameters))
+            for buffer in arrays
+        ]
+        plan = np.array(
+            [len(arrays), len(table) // 3, self._effort(stages), *itertools.chain(*layouts), *table], np.int64
+        )
+        script.lines += [
+            f"if {bind(runtime.runtime().run)}({bind(plan)}, arena, {row(self.names[buffer] for buffer in arrays)}):",
+            f"    {bind(self.executable.arenas)}.append(arena)",
+            f"    return {bind(self.recovery)}({row(self.parameters.values())})",
+        ]
+
+    def _effort(self, stages: list[Stage]) -> int:
+        if all(stage.chunks == 1 for stage in stages):
+            return runtime.SHORT
+        # BLAS's threads keep spinning after a large call, and would take the cores from ours.
+        uses_blas = any(
+            step.op
+            and step.op.kind in (Kind.PRODUCT, Kind.MATRIX)
+            and max(a.size for a in step.args) > 10_000
+            for step in self.calls
+        )
+        if uses_blas or runtime.runtime().threads == 1:
+            return runtime.LONG
+        runtime.runtime().start_workers()
+        return runtime.SHARED
+
+    def _call(self, call: Call) -> None:
+        script = self.script
+        args = [self._view(arg, var) if isinstance(arg, Ref) else script.bind(arg) for arg, var in zip(call.args, call.step.args)]  # fmt: skip
+        result = script.local(numpy_backend.call(script, call.step, args))
+        # It must not be a view of the arena or of an argument, and kernels read it in C order.
+        is_new = (
+            call.step.op
+            and call.step.op.kind is not Kind.REARRANGEMENT
+            and call.step.opname not in ("real", "imag")
+        )
+        copy = None if is_new else True
+        script.lines.append(f"{result} = {script.bind(np.array)}({result}, {script.bind(call.step.dtype)}, order='C', copy={copy})")  # fmt: skip
+        self.names[call.result] = result
+        self.unseen.append(call.result)
+
+    def _view(self, ref: Ref, var: Var) -> str:
+        bind, buffer = self.script.bind, ref.buffer
+        if buffer.array is var and buffer in self.parameters:
+            return self.parameters[buffer]
+        slot, offset = self.executable.places[buffer]
+        if buffer.array and buffer.array.shape == var.shape and ref[1:] == (0, dense_strides(var.shape)):
+            view = self.names[buffer]
+            if buffer not in self.parameters or not buffer.array.fortran:
+                return f"{view}.item()" if var.weak else view
+        memory_ = {ARENA: "arena", CONSTANTS: bind(self.executable.constants)}.get(slot) or self.names[buffer]
+        size = buffer.dtype.itemsize
+        offset += ref.offset * size + (self.executable.header_size if slot == ARENA else 0)
+        strides = tuple([stride * size for stride in ref.strides])
+        view = f"{bind(np.ndarray)}({var.shape}, {bind(var.dtype)}, {memory_}, {offset}, {strides})"
+        return f"{view}.item()" if var.weak else view
+
+
+def _layout(buffer: Buffer, is_input: bool) -> int:
+    return runtime.ALIGNED | (
+        runtime.F_ORDER if is_input and buffer.array and buffer.array.fortran else runtime.C_ORDER
+    )
+
+
+class Recovery:
+    """What to do when the runtime refuses: copy inputs into the planned layout, or have NumPy name the bad index."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.function: Any = None
+
+    def __call__(self, *inputs: Any) -> Any:
+        fitted = [
+            np.require(value, requirements=["A", "F" if var.fortran else "C"])
+            if type(value) is np.ndarray
+            else value
+            for value, var in zip(inputs, self.program.inputs)
+        ]
+        if any(new is not old for new, old in zip(fitted, inputs)):
+            return self.function()(*fitted)
+        return self._with_numpy(*inputs)
+
+    @functools.cached_property
+    def _with_numpy(self) -> Function:
+        return numpy_backend.compile_program(self.program)

@@ -1,0 +1,143 @@
+"""Choosing the loops of one task: the axis to vectorise, what to transpose first, and the result's layout."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from ...core.op import Shape
+from . import machine
+from .expressions import Buffer, Call, DType, Expr, Ref, Task, dense_strides, load
+
+
+def lanes(dtypes: Iterable[DType], length: int) -> int:
+    """The vector width for a loop: as wide as the machine's, but a power of two within the length."""
+    itemsize = max((dtype.itemsize for dtype in dtypes if dtype.kind == "f"), default=8)
+    return min(machine.host().vector_bytes // itemsize, 1 << length.bit_length() - 1)
+
+
+class Planner:
+    """Collects the program's work, in order."""
+
+    def __init__(self) -> None:
+        self.work: list[Task | Call] = []
+        self._packed: dict[Any, Ref] = {}
+
+    def compute(
+        self,
+        shape: Shape,
+        value: Expr,
+        how: str = "set",
+        reduced: Collection[int] = (),
+        order: Sequence[int] | None = None,
+        target: Ref | None = None,
+        at: Expr | None = None,
+    ) -> Ref:
+        """Add a task. Without a `target`, its result goes to a new buffer, laid out in `order` if that is given."""
+        axes = [axis for axis, n in enumerate(shape) if n != 1]
+        kept = [axis for axis in axes if axis not in reduced]
+        if target is None and (order is not None or len(kept) < 2):
+            target = _allocate(value.dtype, shape, [axis for axis in order or kept if axis in kept])
+        if len(axes) > 1:
+            refs = {*value.loads, *(at.loads if at else ())}
+            vector = min(axes[::-1], key=lambda axis: self._cost(shape, axis, value, refs, reduced, target))
+            if any(self._packing_pays(ref, shape, vector) for ref in refs):
+                value = value.viewed(lambda ref: self._pack(ref, shape, vector, value))
+            full = [ref for ref in (target, *value.loads) if ref and all(ref.strides[axis] for axis in axes)]
+            axes.sort(key=lambda axis: (axis == vector, -abs(full[0].strides[axis]) if full else 0))
+        if target is None:
+            target = _allocate(value.dtype, shape, [axis for axis in axes if axis in kept])
+        lengths, loops = _coalesced(shape, axes, [target, *value.loads, *(at.loads if at else ())], reduced)
+        is_reduced = tuple([axis in reduced for axis in loops])
+        if how != "accumulate" and not any(is_reduced):
+            how = "set"
+        self.work.append(Task(lengths, loops, is_reduced, target, value, how, at))
+        return target
+
+    def _cost(
+        self,
+        shape: Shape,
+        axis: int,
+        value: Expr,
+        refs: set[Ref],
+        reduced: Collection[int],
+        target: Ref | None,
+    ) -> float:
+        """Roughly the instructions that the task takes if `axis` is the one vectorised."""
+        points = math.prod(shape)
+        results = points // math.prod([shape[i] for i in reduced])
+        guide = max([*refs, target] if target else refs, key=lambda ref: ref.span(shape), default=None)
+        others = [i for i, n in enumerate(shape) if n != 1 and i != axis]
+        others.sort(key=lambda i: -abs(guide.strides[i]) if guide else 0)
+        length = _coalesced(shape, [*others, axis], [*refs, target] if target else list(refs), reduced)[0][-1]
+        width = lanes([value.dtype, *(ref.buffer.dtype for ref in refs)], length)
+        cost = points / length * -(-length // width) * (value.cost + (0.25 if reduced else 2))
+        for ref in refs:
+            if abs(ref.strides[axis]) > 1:
+                cost += min(2 * points, self._packing_cost(ref, shape, axis))
+        if axis in reduced:
+            return cost + 8 * results
+        if target:
+            return cost + (3 * results if abs(target.strides[axis]) > 1 else 0)
+        last = max(i for i, n in enumerate(shape) if n != 1 and i not in reduced)
+        # Later steps are likely to meet arrays in C order, unless their rows are too short for vectors too.
+        unusual = axis != last and shape[last] >= width and not (guide and guide.span(shape) == points)
+        return cost + (2 * results if unusual else 0)
+
+    def _packing_cost(self, ref: Ref, shape: Shape, axis: int) -> float:
+        if _pack_key(ref, shape, axis) in self._packed:
+            return 0
+        shared = ref.buffer.readers if ref.span(shape) == ref.buffer.size and ref.buffer.readers > 4 else 1
+        return (2 * ref.span(shape) + 200) / shared
+
+    def _packing_pays(self, ref: Ref, shape: Shape, axis: int) -> bool:
+        reused = 2 * ref.span(shape) < math.prod(shape)
+        return (
+            abs(ref.strides[axis]) > 1 and reused and self._packing_cost(ref, shape, axis) < math.prod(shape)
+        )
+
+    def _pack(self, ref: Ref, shape: Shape, axis: int, value: Expr) -> Ref:
+        """A copy of a much-read operand, in which the vectorised axis is contiguous."""
+        if not self._packing_pays(ref, shape, axis) or _is_gathered(ref, value):
+            return ref
+        key = _pack_key(ref, shape, axis)
+        axes = [i for i, stride in enumerate(ref.strides) if stride and i != axis] + [axis]
+        if key not in self._packed:
+            lengths = tuple([shape[i] for i in axes])
+            self._packed[key] = self.compute(lengths, load(ref.along(axes)), order=range(len(axes)))
+        return self._packed[key].along([axes.index(i) if i in axes else None for i in range(len(shape))])
+
+
+def _pack_key(ref: Ref, shape: Shape, axis: int) -> Any:
+    others = tuple([(shape[i], stride) for i, stride in enumerate(ref.strides) if stride and i != axis])
+    return ref.buffer, ref.offset, others, shape[axis], ref.strides[axis]
+
+
+def _is_gathered(ref: Ref, value: Expr) -> bool:
+    return (value.op == "load" and bool(value.args) and value.detail == ref) or any(
+        _is_gathered(ref, arg) for arg in value.args if arg.args
+    )
+
+
+def _allocate(dtype: DType, shape: Shape, order: list[int]) -> Ref:
+    return Ref(Buffer(dtype, math.prod([shape[axis] for axis in order])), 0, dense_strides(shape, order))
+
+
+def _coalesced(
+    shape: Shape, axes: list[int], refs: list[Ref], reduced: Collection[int]
+) -> tuple[Shape, list[int]]:
+    """Join neighbouring axes that every ref steps through as one. Returns the loops' lengths and axes."""
+    lengths: list[int] = []
+    loops: list[int] = []
+    for axis in axes:
+        outer = loops[-1] if loops else None
+        if (
+            outer is not None
+            and (outer in reduced) == (axis in reduced)
+            and all(ref.strides[outer] == ref.strides[axis] * shape[axis] for ref in refs)
+        ):
+            lengths[-1] *= shape[axis]
+            loops[-1] = axis
+        else:
+            lengths.append(shape[axis])
+            loops.append(axis)
+    return tuple(lengths), loops

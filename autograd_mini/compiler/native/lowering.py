@@ -1,0 +1,287 @@
+"""From a program to tasks. Elementwise steps and views stay lazy expressions until something needs them stored."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.op import Kind, Op, Shape
+from ...ops.indexing import pieces_of
+from ..program import Program, Var
+from . import views
+from .expressions import INDEX, Buffer, Call, Expr, Ref, converted, dense_strides, literal, load
+from .formulas import formula, supported
+from .loops import Planner
+
+CHEAP = 10
+"""An expression this cheap is recomputed by each step that uses it, unless it reads many arrays."""
+MAX_COST = 150
+BLAS_PRODUCT = 1 << 27
+"""From this many multiplications on, a matrix product goes to BLAS, which blocks for the caches."""
+
+_COMBINE = {"sum": "add", "max": "maximum", "min": "minimum", "any": "or", "all": "and"}
+_VIEWS = ("reshape", "transpose", "broadcast_to", "index")
+
+
+class Lowering:
+    def __init__(self, program: Program) -> None:
+        self.planner = Planner()
+        self.compute = self.planner.compute
+        self.uses = Counter(arg for step in program.steps for arg in set(step.args))
+        self.uses.update(program.outputs)
+        self.orders, self.stored = _demands(program)
+        self.values: dict[Var, Expr] = {}
+        self.inputs = [
+            self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
+        ]
+        for step in program.steps:
+            self._lower(step)
+        self.outputs = [self._output(var) for var in program.outputs]
+
+    def _array(self, var: Var, order: Sequence[int] | None = None) -> Buffer:
+        buffer = Buffer(var.dtype, var.size, var)
+        buffer.readers = self.uses[var]
+        self.values[var] = load(Ref(buffer, 0, dense_strides(var.shape, order)))
+        return buffer
+
+    def value(self, var: Var) -> Expr:
+        if var not in self.values:
+            buffer = Buffer(var.dtype, var.size, constant=np.array(var.value, var.dtype, order="C"))
+            self.values[var] = load(Ref(buffer, 0, dense_strides(var.shape)))
+        return self.values[var]
+
+    def store(self, var: Var, order: Sequence[int] | None = None) -> Ref:
+        """`var` in memory. An axis along which it only repeats takes no room, unless a layout is demanded."""
+        value = self.value(var)
+        if value.ref and order is None:
+            return value.ref
+        order = self.orders.get(var) if order is None else order
+        varies = [order is not None or any(ref.strides[i] for ref in value.loads) for i in range(var.ndim)]
+        ref = self.compute(tuple([n if v else 1 for n, v in zip(var.shape, varies)]), value, order=order)
+        self.values[var] = load(ref)
+        return ref
+
+    def _output(self, var: Var) -> Buffer:
+        if not var.size or not supported(var.dtype):
+            ref = self.store(var)
+            self.planner.work.append(Call(_copying(var), [ref], result := Buffer(var.dtype, var.size, var)))
+            return result
+        found = self.value(var).ref
+        fits = found and found.buffer.size == var.size and found[1:] == (0, dense_strides(var.shape))
+        if not (found and fits) or found.buffer.array or found.buffer.constant is not None:
+            found = self.compute(var.shape, self.value(var), order=range(var.ndim))
+        found.buffer.array = var
+        return found.buffer
+
+    def _lower(self, step: Var) -> None:
+        assert step.op
+        value = None
+        if all(var.size and supported(var.dtype) and _fits_a_word(var) for var in (step, *step.args)):
+            if step.op.kind is Kind.ELEMENTWISE:
+                value = formula(step, [self.spread(arg, step.shape) for arg in step.args])
+            elif step.opname in _COMBINE:
+                value = self._reduce(step)
+            elif step.opname in (*_VIEWS, "matmul", "concatenate", "scatter", "assign"):
+                value = getattr(self, f"_{step.opname}")(step, *step.args, **step.kwargs)
+        if value is None:
+            args = [arg.value if arg.value is not None else self.store(arg) for arg in step.args]
+            self.planner.work.append(Call(step, args, self._array(step)))
+            return
+        self.values[step] = value
+        if not value.ref and (step in self.stored or self._worth_storing(step, value)):
+            self.store(step)
+        if ref := self.values[step].ref:
+            ref.buffer.readers = max(ref.buffer.readers, self.uses[step])
+
+    def _worth_storing(self, var: Var, value: Expr) -> bool:
+        if value.cost > MAX_COST or len(value.loads) > 12:
+            return True
+        if self.uses[var] < 2 or not value.cost:
+            return False
+        arrays = {ref.buffer for ref in value.loads if 2 * ref.span(var.shape) > var.size}
+        return value.cost > CHEAP or len(arrays) > 2 or var.size == 1
+
+    def spread(self, var: Var, shape: Shape) -> Expr:
+        """`var` broadcast to `shape`, computed once for each of its own entries."""
+        if var.shape == shape:
+            return self.value(var)
+        cost = self.value(var).cost
+        if cost and var.size < math.prod(shape) and (var.size > 1 or cost > CHEAP):
+            self.store(var)
+        return views.broadcast(self.value(var), var.shape, shape)
+
+    def _broadcast_to(self, step: Var, x: Var, shape: Shape) -> Expr:
+        return self.spread(x, shape)
+
+    def _transpose(self, step: Var, x: Var, axes: Shape) -> Expr:
+        return self.value(x).viewed(lambda ref: ref.along(axes))
+
+    def _reshape(self, step: Var, x: Var, shape: Shape) -> Expr:
+        if not all(views.reshaped(ref, x.shape, shape) for ref in self.value(x).loads):
+            self.store(x, range(x.ndim))
+        return self.value(x).viewed(lambda ref: views.reshaped(ref, x.shape, shape) or ref)
+
+    def _index(self, step: Var, x: Var, *indices: Var, key: Any) -> Expr:
+        if key is not None:
+            parts = views.ranges(x.shape, key)
+            return self.value(x).viewed(lambda ref: views.sliced(ref, parts))
+        ref, offset = self._gathering(self.store(x), x.shape, indices, step.shape)
+        return Expr("load", x.dtype, (offset,), ref)
+
+    def _gathering(self, ref: Ref, source: Shape, indices: Sequence[Var], shape: Shape) -> tuple[Ref, Expr]:
+        """A view and a bounds-checked offset that together give `source[indices]`, of `shape`."""
+        leading = len(shape) - len(source) + len(indices)
+        axes = [*range(leading), *[None] * (len(shape) - leading)]
+        terms = []
+        for index, n, stride in zip(indices, source, ref.strides):
+            place = self.spread(index, shape[:leading]).viewed(lambda ref: ref.along(axes))
+            place = Expr("bounded", INDEX, [converted(place, INDEX)], (n, True))
+            terms.append(Expr("multiply", INDEX, (place, literal(stride, INDEX))))
+        return Ref(ref.buffer, ref.offset, (0,) * leading + ref.strides[len(indices) :]), _total(terms)
+
+    def _reduce(self, step: Var) -> Expr:
+        (x,), axes = step.args, step.kwargs["axis"]
+        how = _COMBINE[step.opname or ""]
+        how = {"maximum": "or", "minimum": "and"}.get(how, how) if step.dtype == bool else how
+        kept = [axis for axis in range(x.ndim) if step.kwargs["keepdims"] or axis not in axes]
+        order = [kept[i] for i in self.orders[step]] if step in self.orders else None
+        return load(self.compute(x.shape, converted(self.value(x), step.dtype), how, axes, order).along(kept))
+
+    def _matmul(self, step: Var, a: Var, b: Var) -> Expr | None:
+        m, k, n = a.shape[-2] if a.ndim > 1 else 1, a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
+        if step.dtype == bool or (min(m, n) > 8 and m * n * k >= BLAS_PRODUCT):
+            return None
+        batch = step.shape[: step.ndim - (a.ndim > 1) - (b.ndim > 1)]
+
+        def operand(x: Var, last_axes: list[int | None]) -> Expr:
+            if x.size < math.prod(batch) * m * n * k:
+                self.store(x)
+            own = max(x.ndim - 2, 0)
+            axes = [*[None] * (len(batch) - own), *range(own), *last_axes]
+            return converted(self.value(x).viewed(lambda ref: ref.along(axes)), step.dtype)
+
+        left = operand(a, [-2 if a.ndim > 1 else None, -1, None])
+        right = operand(b, [None, -2, -1] if b.ndim > 1 else [None, -1, None])
+        rank = len(batch)
+        kept = [*range(rank), *[rank] * (a.ndim > 1), *[rank + 2] * (b.ndim > 1)]
+        order = [kept[i] for i in self.orders[step]] if step in self.orders else None
+        product = Expr("multiply", step.dtype, (left, right))
+        return load(self.compute((*batch, m, k, n), product, "add", [rank + 1], order).along(kept))
+
+    def _blank(self, step: Var, like: Var) -> Ref:
+        """A buffer to fill piece by piece, laid out as demanded, or else as the piece `like` is."""
+        order = self.orders.get(step)
+        full = [ref for ref in self.value(like).loads if ref.span(like.shape) == like.size]
+        if order is None and full and like.ndim == step.ndim and like.size > 256:
+            order = sorted(range(step.ndim), key=lambda axis: -(abs(full[0].strides[axis]) or math.inf))
+        return Ref(Buffer(step.dtype, step.size), 0, dense_strides(step.shape, order))
+
+    def _fill(self, target: Ref, parts: list[Any], x: Var, how: str = "set") -> None:
+        shape = views.sliced_shape(parts)
+        value = converted(self.spread(x, shape), target.buffer.dtype)
+        self.compute(shape, value, how, target=views.sliced(target, parts))
+
+    def _concatenate(self, step: Var, *parts: Var, axis: int, ends: Shape) -> Expr:
+        target = self._blank(step, parts[0])
+        for part, end in zip(parts, ends):
+            key = (*[slice(None)] * axis, slice(end - part.shape[axis], end))
+            self._fill(target, views.ranges(step.shape, key), part)
+        return load(target)
+
+    def _assign(self, step: Var, x: Var, value: Var, *indices: Var, key: Any) -> Expr | None:
+        if key is None or 0 in views.sliced_shape(parts := views.ranges(x.shape, key)):
+            return None
+        target = self.compute(step.shape, self.value(x), order=self.orders.get(step))
+        self._fill(target, parts, value)
+        return load(target)
+
+    def _scatter(self, step: Var, *args: Var, keys: Any, shape: Shape) -> Expr | None:
+        if step.dtype == bool:
+            return None
+        pieces = [(x, key and views.ranges(shape, key), at) for x, key, at in pieces_of(args, keys)]
+        target = self._blank(step, pieces[0][0])
+        if not any(at for _, _, at in pieces) and self._scatter_in_bands(target, shape, pieces):
+            return load(target)
+        covered, is_first = np.zeros(shape, bool), []
+        for _, key, at in pieces_of(args, keys):
+            is_first.append(not at and not covered[key].any())
+            if is_first[-1]:
+                covered[key] = True
+        if not covered.all():
+            self.compute(shape, literal(0, step.dtype), target=target)
+        for first, (x, parts, at) in sorted(zip(is_first, pieces), key=lambda pair: not pair[0]):
+            if at:
+                ref, offset = self._gathering(target, shape, at, x.shape)
+                self.compute(
+                    x.shape, converted(self.value(x), step.dtype), "accumulate", target=ref, at=offset
+                )
+            else:
+                self._fill(target, parts or views.ranges(shape, ()), x, "set" if first else "accumulate")
+        return load(target)
+
+    def _scatter_in_bands(self, target: Ref, shape: Shape, pieces: list[Any]) -> bool:
+        """Shifted slices of one axis: cut it where they start and stop, and write each band once, as a sum."""
+        whole = [range(n) for n in shape]
+        if len(pieces) > 6 or not all(
+            p and all(type(r) is range and r.step == 1 for r in p) for _, p, _ in pieces
+        ):
+            return False
+        cut = {axis for _, parts, _ in pieces for axis, part in enumerate(parts) if part != whole[axis]}
+        if len(cut) != 1:
+            return False
+        (axis,) = cut
+        edges = {0, shape[axis], *(edge for _, p, _ in pieces for edge in (p[axis].start, p[axis].stop))}
+        for start, stop in itertools.pairwise(sorted(edges)):
+
+            def band(origin: int, start: int = start, stop: int = stop) -> Any:
+                parts = [*whole[:axis], range(start - origin, stop - origin), *whole[axis + 1 :]]
+                return lambda ref: views.sliced(ref, parts)
+
+            terms = [self.value(x).viewed(band(p[axis].start)) for x, p, _ in pieces if start in p[axis]]
+            value = _total(
+                [converted(t, target.buffer.dtype) for t in terms] or [literal(0, target.buffer.dtype)]
+            )
+            self.compute((*shape[:axis], stop - start, *shape[axis + 1 :]), value, target=band(0)(target))
+        return True
+
+
+def _total(terms: list[Expr]) -> Expr:
+    return terms[0] if len(terms) == 1 else Expr("add", terms[0].dtype, (_total(terms[:-1]), terms[-1]))
+
+
+def _fits_a_word(var: Var) -> bool:
+    return type(var.value) is not int or abs(var.value) < 1 << 63
+
+
+def _copying(var: Var) -> Var:
+    return Var(var.layer, var.shape, var.dtype, _COPY, [var])
+
+
+def _demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
+    """The layouts that outputs need, and the variables that will have to be stored in any case."""
+    orders: dict[Var, Sequence[int]] = {var: range(var.ndim) for var in program.outputs}
+    stored = set(program.outputs)
+    for step in reversed(program.steps):
+        x = step.args[0] if step.args else step
+        if step.opname == "matmul" and step.size > 1:
+            stored.update(step.args)
+        elif step.opname in ("reshape", "transpose"):
+            if step in stored:
+                stored.add(x)
+            if step.opname == "transpose" and step in orders:
+                orders.setdefault(x, [step.kwargs["axes"][i] for i in orders[step]])
+            elif step.opname == "reshape" and (
+                _joins_axes(x.shape, step.shape) or list(orders.get(step, [-1])) == list(range(step.ndim))
+            ):
+                orders.setdefault(x, range(x.ndim))
+    return orders, stored
+
+
+def _joins_axes(shape: Shape, to: Shape) -> bool:
+    return not {*itertools.accumulate(shape, int.__mul__), 1} <= {*itertools.accumulate(to, int.__mul__), 1}
+
+
+_COPY = Op("copy", Kind.ELEMENTWISE, np.array)

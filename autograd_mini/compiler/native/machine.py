@@ -1,0 +1,54 @@
+"""The processor that kernels are made for, and LLVM as the means to get there."""
+
+import functools
+import os
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+MAX_THREADS = 8
+
+
+class Machine(NamedTuple):
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+
+@functools.cache
+def host() -> Machine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()
+    width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
+    registers = 32 if width == 64 or not llvm.get_process_triple().startswith("x86") else 16
+    return Machine(llvm.get_host_cpu_name(), features.flatten(), width, registers)
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores, MAX_THREADS, int(limit) if limit.isdigit() else cores))
+
+
+class Library:
+    """Machine code for some LLVM assembly. It lives as long as this object."""
+
+    def __init__(self, assembly: str, optimise: bool = True) -> None:
+        machine = host()
+        target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            machine.cpu, machine.features, opt=int(optimise), jit=True
+        )
+        # A context of its own frees the module's types and constants with it. The emitter has hoisted,
+        # unrolled and vectorised already, so no optimisation pass is run.
+        self._context = llvm.create_context()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(assembly, self._context), target)
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> Any:
+        return self._engine.get_function_address(function)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()  # before its context goes

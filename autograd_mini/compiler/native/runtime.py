@@ -1,0 +1,64 @@
+"""The one piece of machine code that all programs share: see runtime.ll."""
+
+import _thread
+import ctypes
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ...core.op import Function
+from . import machine
+
+ALIGNED, C_ORDER, F_ORDER = 0x100, 0x1, 0x2
+"""Bits of an ndarray's flags."""
+SHORT, LONG, SHARED = range(3)
+"""A plan's effort: a long one releases the GIL, and a shared one uses the workers too."""
+
+_POLLS = 600_000
+"""About 0.2 ms: enough to last from one training step to the next."""
+_METH_FASTCALL = 0x80
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))  # fmt: skip
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.threads = machine.thread_count()
+        # After its object header, an ndarray has data, nd, dimensions, strides, base, descr and flags.
+        data = object.__basicsize__
+        values = {"THREADS": self.threads, "POLLS": _POLLS, "DATA": data, "FLAGS": data + 6 * 8}
+
+        def fill(name: re.Match[str]) -> str:
+            if name[1] in values:
+                return str(values[name[1]])
+            return f"inttoptr (i64 {ctypes.cast(getattr(ctypes.pythonapi, name[1]), ctypes.c_void_p).value} to ptr)"
+
+        self._library = machine.Library(
+            re.sub(r"\$(\w+)", fill, Path(__file__).with_suffix(".ll").read_text()), False
+        )
+        self._definition = _MethodDef(b"run", self._library.address("run"), _METH_FASTCALL, None)
+        new_function = _python("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        self.run: Function = new_function(ctypes.addressof(self._definition), None, None)
+        self._workers_process: int | None = None
+        _python("Py_IncRef", None, ctypes.py_object)(self)  # workers may be running this code at exit
+
+    def start_workers(self) -> None:
+        if self._workers_process == os.getpid():
+            return
+        self._workers_process = os.getpid()
+        worker = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)(self._library.address("worker"))
+        for number in range(1, self.threads):
+            lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+            _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+            _thread.start_new_thread(worker, (number, lock))
+
+
+runtime = functools.cache(Runtime)
