@@ -17,24 +17,25 @@ from .program import Program, Var
 MAX_STEPS = 200_000
 
 _OPERATORS = {
-
-        "add": "add",
-        "subtract": "sub",
-        "multiply": "mul",
-        "divide": "truediv",
-        "power": "pow",
-        "negative": "neg"
-    ,
-    "floor_divide": "floordiv", "remainder": "mod", "absolute": "abs", "invert": "invert",
-
-        "less": "lt",
-        "less_equal": "le",
-        "greater": "gt",
-        "greater_equal": "ge",
-        "equal": "eq",
-        "not_equal": "ne"
-    ,
-    "bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor",
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "power": "pow",
+    "negative": "neg",
+    "floor_divide": "floordiv",
+    "remainder": "mod",
+    "absolute": "abs",
+    "invert": "invert",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+    "bitwise_and": "and_",
+    "bitwise_or": "or_",
+    "bitwise_xor": "xor",
 }
 
 
