@@ -1,7 +1,7 @@
 """Noticing when a trace no longer stands for its function.
 
-`bytecode` says which names a function uses, `scan` follows them to objects, and `checks` turns those
-into one generated function.
+`bytecode` says which names a function uses, `scan` follows them to objects as far as `origins` allows, and
+`checks` turns those into one generated function.
 """
 
 import pickle
@@ -60,7 +60,7 @@ def _state(generator: Any) -> Any:
     if hasattr(generator, "get_state"):
         return pickle.dumps(generator.get_state(legacy=False))
     bits = getattr(generator, "bit_generator", generator)
-    return pickle.dumps(bits.state), getattr(bits.seed_seq, "n_children_spawned", 0)
+    return pickle.dumps(bits.state), getattr(getattr(bits, "seed_seq", None), "n_children_spawned", 0)
 
 
 def _is_untouched() -> bool:

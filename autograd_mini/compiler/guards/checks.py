@@ -1,8 +1,10 @@
 """Conditions that say "this has not changed", joined into one flat generated function."""
 
 import operator
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from keyword import iskeyword
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -62,36 +64,39 @@ class Checks:
         else:
             self.add(f"{expression} is {name}")
 
-    def absent(self, key: str, namespace: Any) -> None:
-        self.add(f"{self.name(key)} not in {self.name(namespace)}")
-
-    def length(self, container: Any) -> None:
-        self.add(f"len({self.name(container)}) == {len(container)}")
+    def absent(self, key: str, expression: str) -> None:
+        self.add(f"{self.name(key)} not in {expression}")
 
     def collection(self, container: Any) -> list[Any]:
-        """Guard the items of a list, set or the like, and return them."""
-        self.count(len(container))
-        items = list(container)
-        self.length(container)
-        if type(container) is list and len(items) <= _UNROLLED:
+        """Guard the items of a list, set or deque, and return them."""
+        base: Any = next(kind for kind in (list, set, deque) if isinstance(container, kind))
+        name, size = self.name(container), base.__len__(container)
+        self.count(size)
+        items = list(base.__iter__(container))
+        if type(container) is list and size <= _UNROLLED:
+            self.add(f"len({name}) == {size}")
             for i, item in enumerate(items):
-                self.binding(f"{self.name(container)}[{i}]", item)
+                self.binding(f"{name}[{i}]", item)
         else:
-            self._identical(self.name(container), items)
+            self.add(f"{self.name(base.__len__)}({name}) == {size}")
+            self._identical(f"{self.name(base.__iter__)}({name})", items)
         return items
 
     def mapping(self, mapping: Any) -> list[Any]:
-        """Guard a mapping's keys, in order, and its values. Return both."""
-        self.count(len(mapping))
-        keys, values, name = list(mapping), list(mapping.values()), self.name(mapping)
-        if type(mapping) is dict and len(keys) <= _UNROLLED and all(type(key) is str for key in keys):
+        """Guard a dict's keys, in order, and its values. Return both."""
+        # A subclass may make up what its own methods return.
+        base: Any = next(kind for kind in (OrderedDict, dict, MappingProxyType) if isinstance(mapping, kind))
+        name, size = self.name(mapping), base.__len__(mapping)
+        self.count(size)
+        keys, values = list(base.__iter__(mapping)), list(base.values(mapping))
+        if type(mapping) is dict and size <= _UNROLLED and all(type(key) is str for key in keys):
             self.add(f"[*{name}] == {self.name(keys)}")
             for key, value in zip(keys, values):
                 self.binding(self.item(mapping, key), value)
         else:
-            self.length(mapping)
-            self._identical(name, keys)
-            self._identical(f"{name}.values()", values)
+            self.add(f"{self.name(base.__len__)}({name}) == {size}")
+            self._identical(f"{self.name(base.__iter__)}({name})", keys)
+            self._identical(f"{self.name(base.values)}({name})", values)
         return keys + values
 
     def array(self, array: Any) -> list[Any]:

@@ -1,0 +1,542 @@
+"""What makes a compiled function retrace, what does not, and what makes tracing raise."""
+
+import argparse
+import array
+import collections
+import dataclasses
+import functools
+import gc
+import itertools
+import random
+import subprocess
+import sys
+import textwrap
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import autograd_mini as ag
+from autograd_mini import nn, optim
+from autograd_mini.compiler.guards import Guards, checks
+
+X = np.array([1.0, 2.0, 3.0])
+LIBRARIES = (argparse, array, collections, dataclasses, functools, itertools, random, threading, types)
+
+
+def program(source, **names):
+    """Run `source` as a user's script would be run, and return its globals."""
+    scope = {"__name__": "script", "np": np, "ag": ag, "nn": nn, "optim": optim, **names}
+    scope.update({library.__name__: library for library in LIBRARIES})
+    exec(textwrap.dedent(source), scope)
+    return scope
+
+
+def settled(f, *static):
+    guards = Guards(f, *static)
+    f(X.copy(), *static)
+    return guards.settle(), guards
+
+
+CLASS = "class A:\n k = 2.0\n def m(self, x): return x * self.k\n"
+CONFIG = "config = types.ModuleType('config'); config.k = 2.0\n"
+# A script that defines f(x), and a statement that changes what f returns.
+CHANGES = {
+    "global": ("k = 2.0\nf = lambda x: x * k", "k = 3.0"),
+    "global function": ("act = np.tanh\nf = lambda x: act(x)", "act = np.sin"),
+    "helper's global": ("k = 2.0\ndef g(x): return x * k\nf = lambda x: g(x)", "k = 3.0"),
+    "mutual recursion": (
+        "k = 2\ng = lambda x, n: f(x, n - 1) * k\nf = lambda x, n=2: g(x, n) if n else x",
+        "k = 3",
+    ),
+    "nested code": ("k = 2.0\nf = lambda x: sum([(lambda: x * k)() for _ in range(2)])", "k = 3.0"),
+    "class body": ("k = 2.0\ndef f(x):\n class A: j = k\n return x * A.j", "k = 3.0"),
+    "global made later": ("def f(x):\n try: return x * k\n except NameError: return x", "k = 3.0"),
+    "cell": ("f = (lambda k: lambda x: x * k)(2.0)", "f.__closure__[0].cell_contents = 3.0"),
+    "default": ("def f(x, k=2.0): return x * k", "f.__defaults__ = (3.0,)"),
+    "default array": ("a = np.ones(3)\ndef f(x, j=1, a=a): return x * a", "a[0] = 3"),
+    "keyword default": ("def f(x, *, k=2.0): return x * k", "f.__kwdefaults__['k'] = 3.0"),
+    "reloaded code": ("f = lambda x: x * 2", "f.__code__ = (lambda x: x * 3).__code__"),
+    "function attribute": ("f = lambda x: x * f.k\nf.k = 2.0", "f.k = 3.0"),
+    "int to float": ("k = 1\nf = lambda x: x.astype(int) * k", "k = 1.0"),
+    "int to bool": ("k = 1\nf = lambda x: (x > 1) * k", "k = True"),
+    "sign of zero": ("k = 0.0\nf = lambda x: x * k", "k = -0.0"),
+    "instance": (CLASS + "a = A(); a.k = 4.0\nf = a.m", "a.k = 3.0"),
+    "class attribute": (CLASS + "f = A().m", "A.k = 3.0"),
+    "shadowed attribute": (CLASS + "a = A()\nf = a.m", "a.k = 3.0"),
+    "unshadowed attribute": (CLASS + "a = A(); a.k = 4.0\nf = a.m", "del a.k"),
+    "shadowed method": (CLASS + "a = A()\nf = lambda x: a.m(x)", "a.m = np.sin"),
+    "replaced method": (CLASS + "a = A()\nf = lambda x: a.m(x)", "A.m = lambda self, x: -x"),
+    "later override": (CLASS + "class B(A): pass\nf = B().m", "B.k = 3.0"),
+    "changed class": (CLASS + "class B(A): k = 3.0\na = A()\nf = a.m", "a.__class__ = B"),
+    "replaced __dict__": (CLASS + "a = A()\nf = a.m", "a.__dict__ = {'k': 3.0}"),
+    "super": (
+        CLASS + "class B(A):\n def m(self, x): return -super().m(x)\nf = B().m",
+        "A.m = lambda s, x: x",
+    ),
+    "constructor": ("k = 2\nclass A:\n def __init__(self): self.j = k\nf = lambda x: x * A().j", "k = 3"),
+    "callable": ("class A:\n def __call__(self, x): return x * self.k\nf = A(); f.k = 2.0", "f.k = 3.0"),
+    "operator": (
+        "class A:\n def __mul__(self, x): return x * k\nk = 2; a = A()\nf = lambda x: a * x",
+        "k = 3",
+    ),
+    "property": ("class A: k = property(lambda s: s.j)\na = A(); a.j = 2\nf = lambda x: x * a.k", "a.j = 3"),
+    "classmethod": ("class A:\n k = 2\n m = classmethod(lambda c: c.k)\nf = lambda x: x * A.m()", "A.k = 3"),
+    "staticmethod": ("k = 2\nclass A: m = staticmethod(lambda: k)\nf = lambda x: x * A.m()", "k = 3"),
+    "slots": ("class A: __slots__ = ('k',)\na = A(); a.k = 2\nf = lambda x: x * a.k", "a.k = 3"),
+    "empty slot": ("class A: __slots__ = ('k',)\na = A()\nf = lambda x: x * getattr(a, 'k', 2)", "a.k = 3"),
+    "private name": ("class A:\n __k = 2\n def m(self, x): return x * self.__k\nf = A().m", "A._A__k = 3"),
+    "dataclass": ("a = dataclasses.make_dataclass('A', ['k'])(2)\nf = lambda x: x * a.k", "a.k = 3"),
+    "dataclass equality": (
+        "@dataclasses.dataclass\nclass A: k: int\na, b = A(1), A(1)\nf = lambda x: x * (a == b)",
+        "a.k = 3",
+    ),
+    "namespace": ("a = types.SimpleNamespace(k=2)\nf = lambda x: x * a.k", "a.k = 3"),
+    "thread local": ("a = threading.local(); a.k = 2\nf = lambda x: x * a.k", "a.k = 3"),
+    "name learnt later": (
+        CLASS + "a = A(); a.k = 4; a.g = lambda b: b.k\nf = lambda x: x * a.g(a)",
+        "a.k = 3",
+    ),
+    "literal getattr": ("a = argparse.Namespace()\nf = lambda x: x * getattr(a, 'k', 2)", "a.k = 3"),
+    "computed getattr": (
+        "a = argparse.Namespace(k1=2)\nf = lambda x: x * getattr(a, 'k' + str(1))",
+        "a.k1 = 3",
+    ),
+    "computed class attribute": (CLASS + "a, n = A(), 'k'\nf = lambda x: x * getattr(a, n)", "a.k = 3"),
+    "computed module attribute": (
+        CONFIG + "n = 'j'\nf = lambda x: x * getattr(config, n, 2)",
+        "config.j = 3",
+    ),
+    "hasattr": (CLASS + "a = A()\nf = lambda x: x * hasattr(a, 'j')", "a.j = 3"),
+    "vars": (CLASS + "a = A(); a.i = 1\nf = lambda x: x * sum(vars(a).values())", "a.j = 3"),
+    "__getattr__": (
+        "class A(dict): __getattr__ = dict.__getitem__\na = A(k=2)\nf = lambda x: x * a.k",
+        "a['k'] = 3",
+    ),
+    "module": (CONFIG + "f = lambda x: x * config.k", "config.k = 3.0"),
+    "list item": ("a = [2, 4]\nf = lambda x: x * a[0]", "a[0] = 3"),
+    "list length": ("a = [2, 4]\nf = lambda x: x * a[-1]", "a.append(3)"),
+    "long list": ("a = list(range(100))\nf = lambda x: x * sum(a)", "a[70] = 3"),
+    "grown list": ("a = list(range(100))\nf = lambda x: x * sum(a)", "a.append(3)"),
+    "dict value": ("a = {'k': {0: [2]}}\nf = lambda x: x * a['k'][0][0]", "a['k'][0][0] = 3"),
+    "dict order": ("a = {'j': 1, 'k': 2}\nf = lambda x: x * [*a.values()][0]", "a['j'] = a.pop('j')"),
+    "dict method": ("a = {}; get = a.get\nf = lambda x: x * get('k', 2)", "a['k'] = 3"),
+    "dict view": ("a = {'k': 2}; v = a.items()\nf = lambda x: x * dict(v)['k']", "a['k'] = 3"),
+    "ChainMap": ("a = {'k': 2}; b = collections.ChainMap({}, a)\nf = lambda x: x * b['k']", "a['k'] = 3"),
+    "set": ("a = {1, 2}\nf = lambda x: x * sum(a)", "a ^= {2, 3}"),
+    "deque": ("a = collections.deque([1, 2])\nf = lambda x: x * a[0]", "a.rotate()"),
+    "namedtuple": ("a = collections.namedtuple('A', 'k')([2])\nf = lambda x: x * a.k[0]", "a.k[0] = 3"),
+    "array": ("a = np.ones(3)\nf = lambda x: x * a", "a[1] = 3"),
+    "array's sign of zero": ("a = np.zeros(3)\nf = lambda x: x * a", "a[1] = -0.0"),
+    "array's shape": ("a = np.ones(3)\nf = lambda x: x * a", "a.resize((3, 1), refcheck=False)"),
+    "large array": ("a = np.ones((999, 3))\nf = lambda x: a @ x", "a[-1, -1] = 3"),
+    "Fortran array": ("a = np.ones((999, 3), order='F')\nf = lambda x: a @ x", "a[-1, -1] = 3"),
+    "strided array": ("b = np.ones((999, 6)); a = b[::-1, ::2]\nf = lambda x: a @ x", "b[0, 4] = 3"),
+    "read-only view": ("b = np.ones(3); a = np.broadcast_to(b, (999, 3))\nf = lambda x: a @ x", "b[0] = 3"),
+    "array's method": ("a = np.ones(3); total = a.sum\nf = lambda x: x * total()", "a[0] = 3"),
+    "object array": ("a = np.array([{'k': 2}])\nf = lambda x: x * a[0]['k']", "a[0]['k'] = 3"),
+    "record": ("b = np.ones(2, 'f8,f8'); a = b[0]\nf = lambda x: x * a['f0']", "b['f0'] = 3"),
+    "mask": ("a = np.ma.array([1.0, 2.0])\nf = lambda x: x * a.sum()", "a[0] = np.ma.masked"),
+    "array.array": ("a = array.array('d', [2])\nf = lambda x: x * a[0]", "a[0] = 3"),
+    "replaced Tensor": ("t = ag.Tensor(2.0)\nf = lambda x: x * t", "t = ag.Tensor(3.0)"),
+    "partial": ("a = np.ones(3)\nf = functools.partial(np.multiply, a)", "a[0] = 3"),
+    "partial's keyword": ("f = functools.partial(lambda x, k: x * k, k=2)", "f.keywords['k'] = 3"),
+    "decorator": ("k = 2\n@functools.singledispatch\ndef f(x): return x * k", "k = 3"),
+    "grad": ("k = 2\nf = ag.grad(lambda x: np.sum(x * x * k))", "k = 3"),
+    "hvp": ("k = 2\nh = ag.hvp(lambda x: np.sum(x * x * k))\nf = lambda x: h(x, x)", "k = 3"),
+    "vmap of checkpoint": ("k = 2\nf = ag.vmap(ag.checkpoint(lambda x: x * k))", "k = 3"),
+    "inner jit": ("k = 2\ng = ag.jit(lambda x: x * k)\nf = lambda x: g(x) + 1", "k = 3"),
+    "defop's rule": (
+        "k = 2\nop = ag.defop(np.sin, lambda g, y, x: g * k)\nf = ag.elementwise_grad(op)",
+        "k = 3",
+    ),
+    "eval": ("m = nn.Sequential(nn.Dropout(1.0))\nf = lambda x: m(x)", "m.eval()"),
+    "replaced layer": ("m = nn.Sequential(nn.Tanh())\nf = lambda x: m(x)", "m[0] = nn.ReLU()"),
+    "added layer": ("m = nn.Sequential(nn.Tanh())\nf = lambda x: m(x)", "m.append(nn.Tanh())"),
+    "Parameter's attribute": ("p = nn.Parameter([1.0]); p.k = 2\nf = lambda x: x * p.k", "p.k = 3"),
+    "UserDict": ("a = collections.UserDict(k=2)\nf = lambda x: x * a['k']", "a['k'] = 3"),
+    "OrderedDict": (
+        "a = collections.OrderedDict(j=1, k=2)\nf = lambda x: x * [*a.values()][0]",
+        "a.move_to_end('j')",
+    ),
+    "metaclass": ("class M(type): k = 2\nclass A(metaclass=M): pass\nf = lambda x: x * A.k", "M.k = 3"),
+    "replaced parameter": (
+        "m = nn.Linear(3, 2)\nf = lambda x: ag.stop_gradient(m(x))",
+        "m.bias = nn.Parameter(np.ones(2))",
+    ),
+    "added parameter": (
+        "m = nn.Linear(3, 2)\nf = lambda x: x * len(list(m.parameters()))",
+        "m.extra = nn.Parameter(np.ones(2))",
+    ),
+}
+
+
+def bits(result):
+    result = np.asarray(result)
+    return result.shape, result.dtype, result.tobytes()
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_a_change_is_noticed(case):
+    source, change = CHANGES[case]
+    scope = program(source)
+    f = scope["f"]
+    reusable, guards = settled(f)
+    assert reusable
+    assert guards.hold() is True
+    compiled = ag.jit(f, backend="numpy")
+    before = bits(compiled(X))
+    exec(change, scope)
+    assert guards.hold() is False
+    after, expected = compiled(X), f(X)
+    assert bits(after) != before
+    np.testing.assert_allclose(np.asarray(after), np.asarray(expected), rtol=1e-14, strict=True)
+
+
+HARMLESS = {
+    "equal float": ("k = 2.5\nf = lambda x: x * k", "k = float('2.5')"),
+    "equal NaN": ("k = float('nan')\nf = lambda x: x * k", "k = float('nan')"),
+    "equal NumPy scalar": ("k = np.float32(2)\nf = lambda x: x * k", "k = np.float32(2)"),
+    "equal string": ("k = 'a b'\nf = lambda x: x * len(k)", "k = ' '.join('ab')"),
+    "equal tuple": ("k = (3, 1)\nf = lambda x: x.reshape(k)", "k = tuple([3, 1])"),
+    "NaN in an array": ("a = np.full(3, np.nan)\nf = lambda x: x * a", "a[:] = np.nan"),
+    "unnamed global": ("k = j = 2\nf = lambda x: x * k", "j = 3"),
+    "unnamed attribute": (CLASS + "a = A(); a.j = 1\nf = a.m", "a.j = a.i = 3"),
+    "unnamed key": ("a = {'k': 2, 'step': 0}\nf = lambda x: x * a['k']", "a['step'] = a['new'] = 1"),
+    "Module's notes": (
+        "m = nn.Tanh(); m.epoch, m.costs = 0, [1.0]\nf = lambda x: m.zero_grad()",
+        "m.epoch += 1; m.costs.append(0.5)",
+    ),
+    "learning rate": ("opt = optim.Adam([nn.Parameter([1.0])])\nf = lambda x: opt.step()", "opt.lr = 0.5"),
+    "Tensor's values": ("t = ag.Tensor(np.ones(3))\nf = lambda x: x * t", "t[0] = 3"),
+}
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_a_harmless_change_is_not(case):
+    source, change = HARMLESS[case]
+    scope = program(source)
+    reusable, guards = settled(scope["f"])
+    exec(change, scope)
+    assert reusable and guards.hold()
+
+
+# Set-up, a statement that counts calls, and an expression that reads the count.
+COUNTERS = [
+    ("n = []", "n.append(1)", "len(n)"),
+    ("n = []; note = n.append", "note(1)", "len(n)"),
+    ("n = set()", "n.add(object())", "len(n)"),
+    ("n = 0", "global n; n += 1", "n"),
+    ("n = 0", "global n; n = n + 1", "n"),
+    ("n = 0", "global n; n += len(x.shape) * 1", "n"),
+    ("n = [0]", "n[0] += 1", "n[0]"),
+    ("n = {'calls': 0}", "n['calls'] += 1", "sum(n.values())"),
+    ("n = {'calls': []}", "n['calls'].append(1)", "len(n['calls'])"),
+    ("n = collections.Counter()", "n['calls'] += 1", "n['calls']"),
+    ("n = collections.Counter(); key = 'calls'", "n[key] += 1", "n.total()"),
+    ("a = types.SimpleNamespace(n=0)", "a.n += 1", "a.n"),
+    ("a = types.SimpleNamespace(n=0)", "a.n = a.n + 1", "getattr(a, 'n')"),
+    ("a = types.SimpleNamespace(n=0)", "a.n += 1", "sum(vars(a).values())"),
+    ("a = types.SimpleNamespace(n=[]); b = a.n", "a.n.append(1)", "len(b)"),
+    ("class A: n = 0", "A.n += 1", "A.n"),
+    ("class A: n = 0\na = A()", "a.n += 1", "a.n"),
+    ("n = 0\ndef read(): return n", "global n; n += 1", "read()"),
+]
+
+
+@pytest.mark.parametrize(("setup", "count", "read"), COUNTERS)
+def test_counting_traces_causes_none(setup, count, read):
+    scope = program(f"{setup}\ndef f(x):\n {count}\n return 2 * x")
+    compiled = ag.jit(scope["f"], backend="numpy")
+    for x in (X, X, X[:2], X, X[:2]):
+        np.testing.assert_array_equal(compiled(x), 2 * x)
+    assert eval(read, scope) == 2
+
+
+@pytest.mark.parametrize(("setup", "count", "read"), COUNTERS)
+def test_a_count_that_is_read_is_never_stale(setup, count, read):
+    compiled = ag.jit(program(f"{setup}\ndef f(x):\n {count}\n return x * {read}")["f"], backend="numpy")
+    assert [compiled(X)[0] for _ in range(4)] == [1, 2, 3, 4]
+
+
+def test_counting_in_closures_defaults_and_modules():
+    count, calls = 0, []
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w, self.n = nn.Parameter(np.ones(3)), 0
+
+        def forward(self, x):
+            self.n += 1
+            return np.sum(self.w * x)
+
+    model = Model()
+
+    def step(x, log=calls):
+        nonlocal count
+        count += 1
+        [log.append(1) for _ in range(1)]
+        model.zero_grad()
+        model(x).backward()
+
+    compiled = ag.jit(step, backend="numpy")
+    for _ in range(3):
+        compiled(X)
+    assert (count, calls, model.n) == (1, [1], 1)
+
+
+def test_an_incremented_tensor_is_state_and_so_is_guarded():
+    scope = program("t = ag.Tensor(np.zeros(3))\ndef f(x):\n global t; t += x")
+    compiled = ag.jit(scope["f"], backend="numpy")
+    compiled(X)
+    scope["t"] = fresh = ag.Tensor(np.zeros(3))
+    compiled(X)
+    np.testing.assert_array_equal(fresh.numpy(), X)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a = np.zeros(1)\ndef f(x):\n a[0] += 1\n return x * a",
+        "a = [4, 3, 2, 1]\nf = lambda x: x * a.pop()",
+        "a = itertools.count(1)\nf = lambda x: x * next(a)",
+        "a = itertools.count(1).__next__\nf = lambda x: x * a()",
+        "a = (i for i in range(1, 9))\nf = lambda x: x * next(a)",
+    ],
+)
+def test_state_that_f_consumes_is_never_stale(source):
+    compiled = ag.jit(program(source)["f"], backend="numpy")
+    assert [compiled(X)[0] for _ in range(4)] == [1, 2, 3, 4]
+
+
+def test_static_arguments_are_scanned():
+    config = types.SimpleNamespace(scale=np.ones(3))
+    compiled = ag.jit(lambda x, config: x * config.scale, static_argnums=1, backend="numpy")
+    compiled(X, config)
+    config.scale[:] = 3
+    np.testing.assert_array_equal(compiled(X, config), 3 * X)
+
+
+def test_a_whole_training_step_traces_once_for_each_mode():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm(4), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4, 2))
+    opt, traces = optim.AdamW(model.parameters()), []
+
+    def step(X, y):
+        traces.append(model.training)
+        opt.zero_grad()
+        nn.cross_entropy(model(X), y).backward()
+        opt.step()
+
+    compiled = ag.jit(step, backend="numpy")
+    for i, training in enumerate([True, True, True, False, False, True, False]):
+        model.train(training)
+        opt.lr = 0.01 / (1 + i)
+        compiled(np.eye(3), np.array([0, 1, 0]))
+    assert traces == [True, False]
+
+
+def test_an_optimiser_setting_is_noticed():
+    w = nn.Parameter(np.ones(3))
+    opt = optim.SGD([w], lr=0.1, momentum=0.5)
+    guards = Guards(lambda: opt.step())
+    assert guards.hold()
+    opt.param_groups[0]["momentum"] = 0.9
+    assert not guards.hold()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "df.iloc[0, 0] = -0.0",
+        "df['b'] = [1.0, 2.0]",
+        "df.loc[1, 'c'] = 'z'",
+        "df.columns = list('bac')",
+        "df.index = [1, 0]",
+        "df['d'] = 1",
+        "s[1] = 5",
+    ],
+)
+def test_pandas(change):
+    pd = pytest.importorskip("pandas")
+    df = pd.DataFrame({"a": [0.0, np.nan], "b": [1, 2], "c": ["x", None]})
+    scope = program("f = lambda x: (df, s)", df=df, s=pd.Series([1.0, np.nan]))
+    reusable, guards = settled(scope["f"])
+    assert reusable
+    exec(change, scope)
+    assert not guards.hold()
+
+
+def test_arrays_in_a_library_object():
+    matrix = pytest.importorskip("scipy.sparse").csr_array(np.eye(3))
+    reusable, guards = settled(lambda x: matrix @ x)
+    matrix[0, 0] = 2
+    assert reusable and not guards.hold()
+
+
+def test_a_module_imported_inside_f(tmp_path, monkeypatch, request):
+    (tmp_path / "guarded_settings.py").write_text("k = 2.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    request.addfinalizer(lambda: sys.modules.pop("guarded_settings"))
+    f = program("def f(x):\n from guarded_settings import k\n return x * k")["f"]
+    compiled = ag.jit(f, backend="numpy")
+    for k in (3.0, 4.0):
+        compiled(X)
+        sys.modules["guarded_settings"].k = k
+        np.testing.assert_array_equal(compiled(X), k * X)
+
+
+def test_an_installed_package_is_scanned_only_if_f_is_its_own():
+    installed = program(
+        "k = 2\ng = lambda x: np.sum(x * k)", __name__="lib.a", __file__="/site-packages/lib/a.py"
+    )
+    own, caller = (
+        Guards(ag.grad(installed["g"])),
+        Guards(program("f = lambda x: g(x)", g=installed["g"])["f"]),
+    )
+    installed["k"] = 3
+    assert (own.hold(), caller.hold()) == (False, True)
+
+
+def test_nothing_to_check():
+    assert Guards(ag.grad(np.sum)).hold is None
+
+
+@pytest.mark.parametrize(
+    "change", ["del k", "del a.j", "del b['k']", "b = None", "c.clear()", "k = np.ones(2)"]
+)
+def test_hold_never_raises(change):
+    scope = program(
+        "k = 2; a = types.SimpleNamespace(j=2); b = {'k': 2}; c = [2]\nf = lambda x: (k, a.j, b['k'], c[0])"
+    )
+    guards = Guards(scope["f"])
+    exec(change, scope)
+    assert guards.hold() is False
+
+
+@pytest.mark.parametrize("name", ["x) or (True", "a'b\"\n", "class", "ﬁ", "{0}"])
+def test_names_and_keys_stay_text(name):
+    holder, table = types.SimpleNamespace(**{name: 1, "fi": 1}), {name: 1}
+    guards = Guards(lambda: (vars(holder), table))
+    assert guards.hold()
+    for target in (vars(holder), table):
+        target[name] = 2
+        assert not guards.hold()
+        target[name] = 1
+
+
+def test_scanning_runs_none_of_the_users_code():
+    scope = program("""
+        class A:
+            k = property(lambda self: ran.append("property"))
+            def __getattr__(self, name): ran.append(name)
+            def __eq__(self, other): ran.append("eq")
+        a, ran = A(), []
+        f = lambda: (a.k, a.missing, a == a)
+    """)
+    assert Guards(scope["f"]).hold()
+    assert scope["ran"] == []
+
+
+def test_depth_and_cycles_are_free():
+    last = first = types.SimpleNamespace(k=1)
+    for _ in range(5 * sys.getrecursionlimit()):
+        first = types.SimpleNamespace(rest=first)
+    last.rest = first
+    guards = Guards(lambda: first.rest.k)
+    assert guards.hold()
+    last.k = 2
+    assert not guards.hold()
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: [0] * (checks.MAX_ENTRIES + 1), "1,000,000 entries"),
+        (lambda: [[] for _ in range(checks.MAX_CHECKS + 1)], "50,000 variables"),
+        (lambda: np.broadcast_to(0.0, 10**12), "1,024 MiB"),
+    ],
+)
+def test_too_much_is_refused(make, limit):
+    captured = make()
+    with pytest.raises(ValueError, match=f"{limit}.*as an array argument"):
+        Guards(lambda: captured)
+
+
+def test_only_hold_keeps_things_alive():
+    scope = program("a = np.ones(3)\nf = lambda x: x * a")
+    gc.disable()
+    try:
+        hold, old = Guards(scope["f"]).hold, weakref.ref(scope["a"])
+        scope["a"] = None
+        assert old() is not None
+        del hold
+        assert old() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("setup", "draw", "cause"),
+    [
+        ("", "np.random.rand()", "np.random"),
+        ("rand = np.random.randn", "rand()", "np.random"),
+        ("", "random.random()", "random module"),
+        ("rng = np.random.default_rng(0)", "rng.normal()", "Generator"),
+        ("rng = np.random.default_rng(0)", "rng.spawn(1)[0].normal()", "Generator"),
+        ("draw = np.random.default_rng(0).normal", "draw()", "Generator"),
+        ("a = types.SimpleNamespace(rng=[np.random.RandomState(0)])", "a.rng[0].rand()", "RandomState"),
+        ("bits = np.random.PCG64(0)", "np.random.Generator(bits).normal()", "PCG64"),
+        (
+            "seeds = np.random.SeedSequence(0)",
+            "np.random.default_rng(seeds.spawn(1)[0]).normal()",
+            "SeedSequence",
+        ),
+        ("rng = random.Random(0)", "rng.gauss(0, 1)", "Random"),
+        ("draw = random.Random(0).random", "draw()", "Random"),
+        ("rng = random.SystemRandom()", "rng.random()", "SystemRandom"),
+        ("", "np.random.default_rng().normal()", "no seed"),
+        ("from numpy.random import default_rng", "default_rng(None).normal()", "no seed"),
+        ("", "random.Random().random()", "no seed"),
+        ("", "nn.Linear(3, 3).weight", "Generator"),
+    ],
+)
+def test_drawing_random_numbers_raises(setup, draw, cause):
+    with pytest.raises(RuntimeError, match=f"{cause}.*as an argument"):
+        ag.jit(program(f"{setup}\nf = lambda x: x * {draw}")["f"], backend="numpy")(X)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = lambda x: x * np.random.default_rng(0).normal()",
+        "f = lambda x: x * np.random.default_rng(seed=0).normal()",
+        "f = lambda x: x * random.Random(0).random()",
+        "rng, noisy = np.random.default_rng(0), False\nf = lambda x: x * rng.normal() if noisy else x",
+    ],
+)
+def test_a_generator_seeded_inside_or_left_alone_is_fine(source):
+    assert settled(program(source)["f"])[0]
+
+
+def test_a_generator_that_may_be_unseeded_is_never_cached():
+    compiled = ag.jit(lambda x, rng=None: x * (rng or np.random.default_rng()).normal(), backend="numpy")
+    assert compiled(X)[0] != compiled(X)[0]
+
+
+def test_np_random_is_watched_without_being_imported():
+    source = """
+        import sys, numpy as np
+        from autograd_mini.compiler.guards import Guards
+        idle, drawing = Guards(np.sin), Guards(np.sin)
+        print(idle.settle(), "numpy.random" in sys.modules)
+        np.random.default_rng(0).normal()
+        print(idle.settle())
+        np.random.rand()
+        drawing.settle()
+    """
+    run = subprocess.run([sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True)
+    assert run.stdout.split() == ["True", "False", "True"]
+    assert "advanced the global generator of np.random" in run.stderr
