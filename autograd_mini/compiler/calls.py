@@ -64,7 +64,9 @@ class TracedCall:
         for state in self.states:
             view = state.tensor._view
             shared = view and (view.base is not None or families.count(id(view.writes)) > 1)
-            if state.stand_in._node is not state.leaf or (state.written and (shared or (state.tensor._node and not state.leaf))):  # fmt: skip
+            if state.stand_in._node is not state.leaf or (
+                state.written and (shared or (state.tensor._node and not state.leaf))
+            ):
                 return True
         nodes = [part._node for out in self.results for part in layers_of(out) if not node_is_traced(part)]
         return any(node.layer is not EAGER or node.reaches_a_leaf() for node in nodes)
@@ -152,8 +154,13 @@ class TracedCall:
             tensors.append(name)
         changed = [name for s, name in zip(self.states, tensors) if s.written or (s.leaf and s.leaf.changed)]
         for name in set(arguments.values()) & set(tensors) if changed else ():
-            apart = f"{script.bind(_apart)}({name}, ({row(t for t in (tensors if name in changed else changed) if t != name)}))"  # fmt: skip
-            require(script, f"{apart} and ({name}._view is None or {name}._view.base is None)" if name in changed else apart)  # fmt: skip
+            apart = f"{script.bind(_apart)}({name}, ({row(t for t in (tensors if name in changed else changed) if t != name)}))"
+            require(
+                script,
+                f"{apart} and ({name}._view is None or {name}._view.base is None)"
+                if name in changed
+                else apart,
+            )
         return tensors
 
 

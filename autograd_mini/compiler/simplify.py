@@ -179,7 +179,7 @@ def _transposes(b: Builder, var: Var) -> Var | None:
         return b.add(var.op, [x.args[0]], var, axes=tuple(x.kwargs["axes"][i] for i in axes))
     if x.opname == "matmul" and all(arg.ndim == 2 for arg in x.args):  # (AB)ᵀ = BᵀAᵀ
         return b.add(x.op, [b.add(var.op, [a], a, a.shape[::-1], axes=axes) for a in x.args[::-1]], var)
-    if (scaled := _scaled(x)) is not None:
+    if (scaled := _scaled(x)) is not None and (b.move_scales or scaled[1].opname == "transpose"):
         return b.ufunc(np.multiply, var, scaled[0], b.add(var.op, [scaled[1]], var, axes=axes))
     return None
 

@@ -81,7 +81,9 @@ class Val:
             return self
         if not self.name.startswith("%"):
             return Val(self.code, f"splat ({self})", self.dtype, width, 0)
-        first = self.code.pure(f"insertelement {type_name(self.dtype, width)} poison, {self}, i32 0", self.dtype, width, self)  # fmt: skip
+        first = self.code.pure(
+            f"insertelement {type_name(self.dtype, width)} poison, {self}, i32 0", self.dtype, width, self
+        )
         return first.shuffle([0] * width)
 
     def shuffle(self, lanes: Sequence[int], other: "Val | None" = None) -> "Val":
@@ -176,11 +178,23 @@ class Val:
         if type_name(dtype) == type_name(self.dtype):
             return Val(self.code, self.name, dtype, self.width, self.depth)
         if dtype.kind == "f":
-            return self.cast(("fpext" if grows else "fptrunc") if source == "f" else "sitofp" if source == "i" else "uitofp", dtype)  # fmt: skip
+            return self.cast(
+                ("fpext" if grows else "fptrunc")
+                if source == "f"
+                else "sitofp"
+                if source == "i"
+                else "uitofp",
+                dtype,
+            )
         if source == "f":  # frozen, because LLVM may assume anything of a value that is out of range
-            whole = self.cast("fptoui" if dtype == np.uint64 else "fptosi", dtype if dtype.itemsize > 2 and dtype != np.uint32 else INDEX)  # fmt: skip
+            whole = self.cast(
+                "fptoui" if dtype == np.uint64 else "fptosi",
+                dtype if dtype.itemsize > 2 and dtype != np.uint32 else INDEX,
+            )
             return self.code.pure(f"freeze {whole}", whole.dtype, whole.width, whole).to(dtype)
-        return self.cast("zext" if source == "b" else "trunc" if not grows else "sext" if source == "i" else "zext", dtype)  # fmt: skip
+        return self.cast(
+            "zext" if source == "b" else "trunc" if not grows else "sext" if source == "i" else "zext", dtype
+        )
 
     def any(self) -> "Val":
         if self.width == 1:

@@ -98,7 +98,14 @@ class Kernel:
 
     @property
     def width(self) -> int:
-        return lanes([i.dtype for i in self.instructions if i.args or i.op == "literal" or any(i.detail.strides)], self.shape[-1]) if self.shape else 1  # fmt: skip
+        return (
+            lanes(
+                [i.dtype for i in self.instructions if i.args or i.op == "literal" or any(i.detail.strides)],
+                self.shape[-1],
+            )
+            if self.shape
+            else 1
+        )
 
     @property
     def footprint(self) -> int:

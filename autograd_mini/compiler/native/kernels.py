@@ -286,7 +286,9 @@ class Emitter:
 
 def _read(pointer: Val, dtype: DType, width: int = 1, raw: bool = False) -> Val:
     stored = _BYTE if dtype == BOOL else dtype
-    value = pointer.code.pure(f"load {type_name(stored, width)}, {pointer}, align {dtype.itemsize}", stored, width, pointer)  # fmt: skip
+    value = pointer.code.pure(
+        f"load {type_name(stored, width)}, {pointer}, align {dtype.itemsize}", stored, width, pointer
+    )
     return value if raw or stored is dtype else value.to(dtype)
 
 

@@ -178,7 +178,10 @@ class Linker:
 
     def _call(self, call: Call) -> None:
         script = self.script
-        args = [self._view(arg, var) if isinstance(arg, Ref) else script.bind(arg) for arg, var in zip(call.args, call.step.args)]  # fmt: skip
+        args = [
+            self._view(arg, var) if isinstance(arg, Ref) else script.bind(arg)
+            for arg, var in zip(call.args, call.step.args)
+        ]
         result = script.local(numpy_backend.call(script, call.step, args))
         # It must not be a view of the arena or of an argument, and kernels read it in C order.
         is_new = (
@@ -187,7 +190,9 @@ class Linker:
             and call.step.opname not in ("real", "imag")
         )
         copy = None if is_new else True
-        script.lines.append(f"{result} = {script.bind(np.array)}({result}, {script.bind(call.step.dtype)}, order='C', copy={copy})")  # fmt: skip
+        script.lines.append(
+            f"{result} = {script.bind(np.array)}({result}, {script.bind(call.step.dtype)}, order='C', copy={copy})"
+        )
         self.names[call.result] = result
         self.unseen.append(call.result)
 

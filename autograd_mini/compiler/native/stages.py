@@ -122,7 +122,11 @@ def _most_chunks(current: Stage) -> int:
     )
     for kernel, loop in pairs:
         if kernel.reduced[loop]:  # the partial results must stay small beside the data
-            results = sum(s.target.span(kernel.shape) * s.target.buffer.dtype.itemsize for s in kernel.stores if s.how != "set")  # fmt: skip
+            results = sum(
+                s.target.span(kernel.shape) * s.target.buffer.dtype.itemsize
+                for s in kernel.stores
+                if s.how != "set"
+            )
             most = min(most, max(CHUNKS, kernel.footprint // (16 * results or 1)))
     return most
 

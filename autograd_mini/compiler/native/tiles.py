@@ -28,7 +28,12 @@ def choose(kernel: Kernel) -> Tile:
     outer = [loop for loop in range(len(shape) - 1) if not kernel.reduced[loop]]
     strided = [ref for ref in kernel.refs if abs(ref.strides[-1]) > 1]
     if not sums:
-        turned = [loop for loop in outer for ref in strided if ref in loads and ref.strides[loop] == 1 and shape[loop] >= 4]  # fmt: skip
+        turned = [
+            loop
+            for loop in outer
+            for ref in strided
+            if ref in loads and ref.strides[loop] == 1 and shape[loop] >= 4
+        ]
         if turned and width >= 4 and cost <= 8 and kernel.stores[0].how == "set":
             return Tile(width, 1, turned[0], min(8, width, 1 << shape[turned[0]].bit_length() - 1))
         return Tile(width, needed if needed * cost <= 16 and needed <= 4 and not strided else 1)
