@@ -14,6 +14,7 @@ import textwrap
 import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -524,6 +525,16 @@ def test_a_generator_seeded_inside_or_left_alone_is_fine(source):
 def test_a_generator_that_may_be_unseeded_is_never_cached():
     compiled = ag.jit(lambda x, rng=None: x * (rng or np.random.default_rng()).normal(), backend="numpy")
     assert compiled(X)[0] != compiled(X)[0]
+
+
+def test_another_threads_use_of_the_random_module_is_not_blamed_on_f():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        guards = Guards(lambda x: 2 * x)
+        pool.submit(random.random).result()
+        assert guards.settle()
+        with pytest.raises(RuntimeError, match="random module"):
+            settled(lambda x: x * random.random())
 
 
 def test_np_random_is_watched_without_being_imported():

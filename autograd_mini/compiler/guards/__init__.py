@@ -7,6 +7,7 @@
 import pickle
 import random
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,9 @@ class Guards:
         self._repeatable = not scan.advances_iterator and not scan.unseeded
         self._had_numpy_random = "numpy.random" in sys.modules
         self._generators = [(f"a captured {type(found).__name__}", found) for found in scan.generators]
-        self._generators.insert(0, ("the global generator of Python's random module", random))
+        # Servers' threads, such as a Dask worker's, draw from this one at any time for their jitter.
+        if scan.reached(random) or threading.active_count() == 1:
+            self._generators.insert(0, ("the global generator of Python's random module", random))
         if self._had_numpy_random:
             self._generators.insert(0, ("the global generator of np.random", sys.modules["numpy.random"]))
         self._states = [_state(generator) for _, generator in self._generators]

@@ -73,6 +73,9 @@ class Scan:
     def advances_iterator(self) -> bool:
         return self._calls_next and self._reached_iterator
 
+    def reached(self, value: Any) -> bool:
+        return id(value) in self._seen
+
     def _visit(self, value: Any) -> None:
         kind = type(value)
         if kind in ATOMS or id(value) in self._seen or kind is Tensor or kind is np.ufunc:
@@ -117,7 +120,7 @@ class Scan:
         if issubclass(kind, bytearray | memoryview | array.array):
             self.checks.buffer(value)
         elif issubclass(kind, functools.partial):
-            return [value.func, value.args, value.keywords or None]
+            return [value.func, value.args, value.keywords]
         elif kind in (BuiltinMethodType, MethodWrapperType):
             self._calls_next |= value.__name__ in ("__next__", "send")
             only_fills = value.__name__ in FILLERS and type(value.__self__) in _BUILT_IN
