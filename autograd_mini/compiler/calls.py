@@ -95,7 +95,8 @@ class TracedCall:
         for state, name in zip(self.states, tensors):
             inputs[state.initial._node] = f"{name}_value"
             if state.leaf and state.leaf.read:
-                inputs[state.leaf.initial] = grad = script.local(f"{name}._node.grad")
+                grad = script.local(f"{name}._node.grad")
+                inputs |= {state.leaf.initial: grad} if state.leaf.initial else {}
                 require(script, f"{grad} is {'' if state.leaf.initial is None else 'not '}None")
         outputs = [script.local() for _ in self.outputs]
         script.lines.append(
@@ -145,22 +146,17 @@ class TracedCall:
                 require(script, f"{name} is {arguments[id(leaf)]}")
         tensors = []
         for state in self.states:
-            name = arguments.get(id(state.tensor))
-            if name is None:
-                name = script.local(script.bind(state.tensor))
-                read_tensor(script, name, state.tensor)
+            tensors.append(arguments.get(id(state.tensor)) or script.local(script.bind(state.tensor)))
+            if id(state.tensor) not in arguments:
+                read_tensor(script, tensors[-1], state.tensor)
             elif state.captured:
-                require(script, f"{name} is {script.bind(state.tensor)}")
-            tensors.append(name)
+                require(script, f"{tensors[-1]} is {script.bind(state.tensor)}")
         changed = [name for s, name in zip(self.states, tensors) if s.written or (s.leaf and s.leaf.changed)]
-        for name in set(arguments.values()) & set(tensors) if changed else ():
-            apart = f"{script.bind(_apart)}({name}, ({row(t for t in (tensors if name in changed else changed) if t != name)}))"
-            require(
-                script,
-                f"{apart} and ({name}._view is None or {name}._view.base is None)"
-                if name in changed
-                else apart,
-            )
+        for name in arguments.values() if changed else ():
+            others = row(other for other in (tensors if name in changed else changed) if other != name)
+            require(script, f"{script.bind(_apart)}({name}, ({others}))")
+            if name in changed:
+                require(script, f"{name}._view is None or {name}._view.base is None")
         return tensors
 
 

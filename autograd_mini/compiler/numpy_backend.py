@@ -23,6 +23,17 @@ def call(script: Script, step: Var, args: list[str]) -> str:
     return expression
 
 
+def makes_an_array(step: Var) -> bool:
+    """Whether the result is surely a new ndarray, not a scalar or a view of something else."""
+    kinds = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.PRODUCT, Kind.MATRIX)
+    return (
+        step.op is not None
+        and step.op.kind in kinds
+        and step.ndim > 0
+        and step.opname not in ("real", "imag")
+    )
+
+
 def _as_traced(value: Value, step: Var) -> Value:
     array = np.asarray(value)
     if array.shape != step.shape or array.dtype != step.dtype:
@@ -55,8 +66,7 @@ def compile_program(program: Program) -> Function:
     results, seen = [], set()
     for out in program.outputs:
         name = names.get(out) or script.bind(out.value)
-        fresh = out.op and out.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.PRODUCT)
-        fresh = fresh and out.shape and out.opname not in ("real", "imag") and out not in seen
+        fresh = makes_an_array(out) and out not in seen
         results.append(name if fresh else f"{script.bind(np.array)}({name})")
         seen.add(out)
     script.lines.append(f"return ({row(results)})")

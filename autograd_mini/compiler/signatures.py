@@ -35,7 +35,7 @@ def status(tensor: Tensor) -> str:
     return "spent" if node.layer is EAGER and not node.reaches_a_leaf() else "computed"
 
 
-def describe(leaf: Any, traced: bool) -> Hashable:
+def describe(leaf: Any, traced: bool) -> Any:
     if not traced:
         if isinstance(leaf, Tensor) or not isinstance(leaf, Hashable):
             return id(leaf)

@@ -171,7 +171,8 @@ class TracedLeaf(Node):
     def __init__(self, trace: Trace, original: Node) -> None:
         super().__init__(EAGER, original.shape, original.dtype)
         self.trace, self.original = trace, original
-        self.initial: Value = None
+        self.initial: Var | None = None
+        self.current: Value = None
         self.read = self.written = False
 
     @property

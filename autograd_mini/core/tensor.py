@@ -49,6 +49,7 @@ class Tensor(ArraySurface):
         name: str | None = None,
     ) -> None:
         trace = current_mode().trace
+        value: Value
         if trace and isinstance(data, Tensor) and not data.requires_grad:
             value = data.detach().astype(dtype or data.dtype)
             value = value._value if value._node is None else value

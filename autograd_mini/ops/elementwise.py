@@ -19,6 +19,7 @@ elementwise(np.multiply, lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a,
 elementwise(np.divide, lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g * y) / b, forward=operator.truediv)
 elementwise(np.negative, lambda g, _y, _x: -g, forward=operator.neg)
 elementwise(np.positive, lambda g, _y, _x: g, forward=operator.pos)
+elementwise(np.remainder, lambda g, _y, _a, _b: g, lambda g, y, a, b: g * np.rint((y - a) / b))
 elementwise(np.square, lambda g, _y, x: g * x * 2)
 elementwise(np.sqrt, lambda g, y, _x: g / (2 * y))
 elementwise(np.exp, lambda g, y, _x: g * y)

@@ -30,7 +30,7 @@ class Scattered(Partial):
 
     def __init__(self, source: Any, g: Value, key: Key, indices: tuple[Value, ...]) -> None:
         self.shape, self.dtype = source.shape, source.dtype
-        self.pieces = [[g, True, key, indices]]
+        self.pieces: list[list[Any]] = [[g, True, key, indices]]
         self.held = g.size
         self.rest: Value = None
 
@@ -84,10 +84,9 @@ def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
         if key is None:  # np.add.at is only fast on vectors
             if value.size:
                 places = np.asarray(indices[0])
+                if len(shape) > 1:  # check the bounds, as jit may have dropped the read that did
+                    np.broadcast_to(False, shape[: len(indices)])[indices]
                 if len(indices) > 1:
-                    np.broadcast_to(False, shape[: len(indices)])[
-                        indices
-                    ]  # jit may have dropped the checked read
                     places = np.asarray(np.ravel_multi_index(indices, shape[: len(indices)], "wrap"))
                 row = math.prod(shape[len(indices) :])
                 places = places if row == 1 else places[..., None] * row + np.arange(row)

@@ -143,7 +143,7 @@ def _cross_entropy_by_logits(
 
 
 # The logits' rule accounts for log p too, so none flows through it. It is an argument to save recomputing it.
-_cross_entropy = Op(
+_cross_entropy: Op = Op(
     "cross_entropy",
     Kind.OPAQUE,
     _cross_entropy_forward,

@@ -1,13 +1,15 @@
 """Nested lists, tuples and dicts, whose leaves are everything else. None is an empty container."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..core.inputs import NUMBERS
 from ..core.op import Function
+
+T = TypeVar("T")
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 1_000_000
@@ -93,7 +95,7 @@ def paths(structure: Structure) -> list[tuple[Any, ...]]:
     ]
 
 
-def lists_or_arrays(run: Function, args: Sequence[Any], known: set[Any] | None = None) -> Any:
+def lists_or_arrays(run: Callable[[Any], T], args: Sequence[Any], known: set[Any] | None = None) -> T:
     """`run(args)`, where an argument that is a list of numbers may mean separate scalars or an array.
 
     It is an array if it is very long, or if `run` cannot work with it as a container. `known` remembers the latter.

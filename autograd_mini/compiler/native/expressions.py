@@ -125,6 +125,7 @@ class Task:
     value: Expr
     how: str
     at: Expr | None = None
+    addend: Ref | None = None  # added to a finished sum, such as the bias of a product
 
 
 @dataclass(slots=True)

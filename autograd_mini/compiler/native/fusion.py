@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from ...core.op import Shape
 from .expressions import COSTS, LIBM_COST, Buffer, Call, DType, Expr, Ref, Task
 from .loops import lanes
 
@@ -24,14 +23,14 @@ class Store(NamedTuple):
     value: int
     how: str
     at: int | None
+    addend: Ref | None
 
 
 class Kernel:
     """One loop nest. Its refs have a stride for each loop."""
 
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.reduced = (False,) * len(shape)
+    def __init__(self, task: Task) -> None:
+        self.shape, self.reduced = task.shape, task.reduced
         self.instructions: list[Instruction] = []
         self.stores: list[Store] = []
         self.loads: set[Ref] = set()
@@ -39,11 +38,12 @@ class Kernel:
         self.exclusive = False
         self._places: dict[Instruction, int] = {}
         self.split: tuple[int, int, int] | None = None  # a loop, its length in one chunk, and the chunks
+        self.add(task)
 
     def add(self, task: Task) -> None:
-        value, at = self._place(task.value, task), task.at and self._place(task.at, task)
+        value, at = self._place(task.value, task), self._place(task.at, task) if task.at else None
         target = task.target.along(task.axes)
-        self.stores.append(Store(target, value, task.how, at))
+        self.stores.append(Store(target, value, task.how, at, task.addend and task.addend.along(task.axes)))
         self.exclusive = _is_exclusive(task)
         if task.how == "set":
             self.held[target] = value
@@ -77,7 +77,7 @@ class Kernel:
 
     @property
     def reads(self) -> set[Buffer]:
-        return {ref.buffer for ref in self.loads}
+        return {ref.buffer for ref in (*self.loads, *(store.addend for store in self.stores)) if ref}
 
     @property
     def writes(self) -> set[Buffer]:
@@ -85,9 +85,8 @@ class Kernel:
 
     @property
     def refs(self) -> list[Ref]:
-        return [i.detail for i in self.instructions if i.op == "load"] + [
-            store.target for store in self.stores
-        ]
+        loads = [instruction.detail for instruction in self.instructions if instruction.op == "load"]
+        return loads + [ref for store in self.stores for ref in (store.target, store.addend) if ref]
 
     @property
     def cost(self) -> int:
@@ -128,7 +127,7 @@ def _is_exclusive(task: Task) -> bool:
     is_product = (
         any(task.reduced) and len(task.shape) > 2 and task.value.op == "multiply" and task.value.cost == 1
     )
-    return task.how == "accumulate" or is_product
+    return task.how == "accumulate" or is_product or task.addend is not None
 
 
 def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
@@ -149,11 +148,11 @@ def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
         )
         for place in () if _is_exclusive(task) else range(len(steps) - 1, earliest - 1, -1):
             if isinstance(kernel := steps[place], Kernel) and kernel.accepts(task, loads):
+                kernel.add(task)
                 break
         else:
-            kernel, place = Kernel(task.shape), len(steps)
-            steps.append(kernel)
-        kernel.add(task)
+            place = len(steps)
+            steps.append(Kernel(task))
         writer[task.target.buffer] = place
     return _without_dead_stores(steps)
 

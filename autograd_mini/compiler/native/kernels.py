@@ -39,7 +39,9 @@ def identity(kernel: Kernel, origins: dict[Buffer, int]) -> Any:
         return numbers[ref.buffer], ref.offset - origins[ref.buffer], ref.strides
 
     instructions = [(*i[:3], anonymous(i.detail)) if i.op == "load" else i for i in kernel.instructions]
-    stores = [(anonymous(store.target), *store[1:]) for store in kernel.stores]
+    stores = [
+        (anonymous(s.target), s.value, s.how, s.at, s.addend and anonymous(s.addend)) for s in kernel.stores
+    ]
     return kernel.shape, kernel.reduced, kernel.split, tuple(instructions), tuple(stores)
 
 
@@ -51,6 +53,7 @@ class Emitter:
         self.index: dict[int, Val] = {}  # where the tile starts along each loop, outermost first
         self.repeated: dict[int, Val] = {}  # and how many of its first steps the tile before has done
         self.latches: list[str] = []
+        self.floor = 0  # the depth above which nothing is hoisted, lest it take up the product's registers
         self.chunk = Val(self.code, "%chunk", INDEX, 1, 0)
 
     def function(self, name: str) -> str:
@@ -79,6 +82,7 @@ class Emitter:
                     else:
                         total = self._reduce(store, values, self._new_lanes(lane, start), outside, entries)
                         sums.setdefault((store, row), []).append((shift, total.at_depth(self.depth + 1)))
+        self.floor = self.depth + 1
         for (store, _), totals in sums.items():
             self._finish(store, totals)
         lines = [line for depth in range(self.depth + 1) for line in code.lines.get(depth, ())]
@@ -171,6 +175,7 @@ class Emitter:
                 index = self.chunk if partial and self.kernel.reduced[loop] else index
                 pointer = pointer.offset(index * ref.strides[loop], dtype)
         within = sum(ref.strides[loop] * steps for loop, steps in shift.items() if steps)
+        pointer = pointer.at_depth(max(pointer.depth, self.floor))
         return pointer.offset(ref.offset - self.origins[ref.buffer] + within, dtype)
 
     def _places(self, ref: Ref, pointer: Val, at: Val | None, width: int) -> list[Val]:
@@ -281,6 +286,8 @@ class Emitter:
                 total = combine(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
             totals = [(shift, total)]
         for shift, total in totals:
+            if store.addend:
+                total = total + self._load(store.addend, shift).to(total.dtype)
             self._store(store, shift, total, self.depth + 1)
 
 

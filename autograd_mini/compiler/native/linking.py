@@ -107,11 +107,8 @@ class Linker:
             f"except IndexError: arena = {bind(self.executable)}.new_arena()",
         ]
         stages: list[Stage] = []
-        ends, dead, kept = (
-            memory.last_uses(list(map(memory.touched, self.steps))),
-            [],
-            {*self.inputs, *self.outputs},
-        )
+        dead: list[Buffer] = []
+        ends, kept = memory.last_uses(list(map(memory.touched, self.steps))), {*self.inputs, *self.outputs}
         for place, step in enumerate(self.steps):
             if isinstance(step, Stage):
                 stages.append(step)
@@ -184,12 +181,7 @@ class Linker:
         ]
         result = script.local(numpy_backend.call(script, call.step, args))
         # It must not be a view of the arena or of an argument, and kernels read it in C order.
-        is_new = (
-            call.step.op
-            and call.step.op.kind is not Kind.REARRANGEMENT
-            and call.step.opname not in ("real", "imag")
-        )
-        copy = None if is_new else True
+        copy = None if numpy_backend.makes_an_array(call.step) else True
         script.lines.append(
             f"{result} = {script.bind(np.array)}({result}, {script.bind(call.step.dtype)}, order='C', copy={copy})"
         )

@@ -31,6 +31,7 @@ class Planner:
         order: Sequence[int] | None = None,
         target: Ref | None = None,
         at: Expr | None = None,
+        addend: Ref | None = None,
     ) -> Ref:
         """Add a task. Without a `target`, its result goes to a new buffer, laid out in `order` if that is given."""
         axes = [axis for axis, n in enumerate(shape) if n != 1]
@@ -46,11 +47,12 @@ class Planner:
             axes.sort(key=lambda axis: (axis == vector, -abs(full[0].strides[axis]) if full else 0))
         if target is None:
             target = _allocate(value.dtype, shape, [axis for axis in axes if axis in kept])
-        lengths, loops = _coalesced(shape, axes, [target, *value.loads, *(at.loads if at else ())], reduced)
+        others = [addend] if addend else at.loads if at else []
+        lengths, loops = _coalesced(shape, axes, [target, *value.loads, *others], reduced)
         is_reduced = tuple([axis in reduced for axis in loops])
         if how != "accumulate" and not any(is_reduced):
             how = "set"
-        self.work.append(Task(lengths, loops, is_reduced, target, value, how, at))
+        self.work.append(Task(lengths, loops, is_reduced, target, value, how, at, addend))
         return target
 
     def _cost(

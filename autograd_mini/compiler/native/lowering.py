@@ -37,8 +37,11 @@ class Lowering:
         self.inputs = [
             self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
         ]
+        self.products = _added_products(program, self.uses)
+        postponed = set(self.products.values())
         for step in program.steps:
-            self._lower(step)
+            if step not in postponed:
+                self._lower(step)
         self.outputs = [self._output(var) for var in program.outputs]
 
     def _array(self, var: Var, order: Sequence[int] | None = None) -> Buffer:
@@ -78,8 +81,10 @@ class Lowering:
 
     def _lower(self, step: Var) -> None:
         assert step.op
-        value = None
-        if all(var.size and supported(var.dtype) and _fits_a_word(var) for var in (step, *step.args)):
+        value = self._product_plus(step) if step in self.products else None
+        if value is None and all(
+            var.size and supported(var.dtype) and _fits_a_word(var) for var in (step, *step.args)
+        ):
             if step.op.kind is Kind.ELEMENTWISE:
                 value = formula(step, [self.spread(arg, step.shape) for arg in step.args])
             elif step.opname in _COMBINE:
@@ -150,7 +155,18 @@ class Lowering:
         order = [kept[i] for i in self.orders[step]] if step in self.orders else None
         return load(self.compute(x.shape, converted(self.value(x), step.dtype), how, axes, order).along(kept))
 
-    def _matmul(self, step: Var, a: Var, b: Var) -> Expr | None:
+    def _product_plus(self, step: Var) -> Expr | None:
+        """Have a product's kernel add the bias or running total too, if that is in memory."""
+        product = self.products[step]
+        addend = self.spread(step.args[step.args[0] is product], step.shape).ref
+        if step in self.orders:
+            self.orders[product] = self.orders[step]
+        value = addend and self._matmul(product, product.args[0], product.args[1], addend)
+        if value is None:
+            self._lower(product)
+        return value
+
+    def _matmul(self, step: Var, a: Var, b: Var, addend: Ref | None = None) -> Expr | None:
         m, k, n = a.shape[-2] if a.ndim > 1 else 1, a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
         if step.dtype == bool or (min(m, n) > 8 and m * n * k >= BLAS_PRODUCT):
             return None
@@ -169,7 +185,10 @@ class Lowering:
         kept = [*range(rank), *[rank] * (a.ndim > 1), *[rank + 2] * (b.ndim > 1)]
         order = [kept[i] for i in self.orders[step]] if step in self.orders else None
         product = Expr("multiply", step.dtype, (left, right))
-        return load(self.compute((*batch, m, k, n), product, "add", [rank + 1], order).along(kept))
+        addend = addend and addend.along([*range(rank + 1), None, rank + 1])
+        return load(
+            self.compute((*batch, m, k, n), product, "add", [rank + 1], order, addend=addend).along(kept)
+        )
 
     def _blank(self, step: Var, like: Var) -> Ref:
         """A buffer to fill piece by piece, laid out as demanded, or else as the piece `like` is."""
@@ -201,7 +220,9 @@ class Lowering:
     def _scatter(self, step: Var, *args: Var, keys: Any, shape: Shape) -> Expr | None:
         if step.dtype == bool:
             return None
-        pieces = [(x, key and views.ranges(shape, key), at) for x, key, at in pieces_of(args, keys)]
+        pieces = [
+            (x, [] if key is None else views.ranges(shape, key), at) for x, key, at in pieces_of(args, keys)
+        ]
         target = self._blank(step, pieces[0][0])
         if not any(at for _, _, at in pieces) and self._scatter_in_bands(target, shape, pieces):
             return load(target)
@@ -219,7 +240,7 @@ class Lowering:
                     x.shape, converted(self.value(x), step.dtype), "accumulate", target=ref, at=offset
                 )
             else:
-                self._fill(target, parts or views.ranges(shape, ()), x, "set" if first else "accumulate")
+                self._fill(target, parts, x, "set" if first else "accumulate")
         return load(target)
 
     def _scatter_in_bands(self, target: Ref, shape: Shape, pieces: list[Any]) -> bool:
@@ -278,6 +299,19 @@ def _demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
             ):
                 orders.setdefault(x, range(x.ndim))
     return orders, stored
+
+
+def _added_products(program: Program, uses: Counter[Var]) -> dict[Var, Var]:
+    """For each addition that is the only use of a matrix product, that product."""
+    return {
+        step: x
+        for step in program.steps
+        if step.opname == "add" and step.dtype.char in "fd" and step.size and step.args[0] is not step.args[1]
+        for x in step.args
+        if x.opname == "matmul" and uses[x] == 1 and x.shape == step.shape
+        if all(var.dtype == step.dtype for var in (*step.args, *x.args))
+        if all(arg.ndim > 1 for arg in x.args) and 1 < x.args[0].shape[-1] <= 2048
+    }
 
 
 def _joins_axes(shape: Shape, to: Shape) -> bool:

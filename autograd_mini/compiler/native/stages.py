@@ -8,7 +8,7 @@ threads, so results are reproducible.
 import math
 from dataclasses import dataclass, field
 
-from .expressions import Buffer, Call, Ref, dense_strides, load
+from .expressions import Buffer, Call, Ref, Task, dense_strides, load
 from .fusion import Kernel
 from .loops import Planner
 
@@ -71,7 +71,9 @@ def _cuttable(kernel: Kernel) -> list[int]:
         for loop, n in enumerate(shape)
         if n >= 2 * _shortest_chunk(kernel, loop)
         and (not kernel.reduced[loop] or 4 * CHUNKS * results <= largest.span(shape))
-        and not any(store.at is not None for store in kernel.stores)
+        and not any(
+            store.at is not None or (store.addend and kernel.reduced[loop]) for store in kernel.stores
+        )
     ]
     return sorted(loops, key=lambda i: (shape[i] < 6 and shape[i] % 2, -abs(largest.strides[i])))
 
@@ -160,7 +162,4 @@ def _cut(current: Stage) -> list[Kernel]:
                     )
                     kernel.stores[place] = store._replace(target=partial)
                     planner.compute(shape, load(partial), store.how, [loop], target=store.target)
-    kernels = [Kernel(task.shape) for task in planner.work]
-    for kernel, task in zip(kernels, planner.work):
-        kernel.add(task)
-    return kernels
+    return [Kernel(task) for task in planner.work if isinstance(task, Task)]

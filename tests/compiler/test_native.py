@@ -1,0 +1,242 @@
+"""The native back end's passes, one by one, and its machine code against NumPy."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from random_programs import disagreements
+
+import autograd_mini as ag
+from autograd_mini import nn
+from autograd_mini.compiler.calls import TracedCall
+from autograd_mini.compiler.native import kernels, machine, maths, memory, stages, tiles, views
+from autograd_mini.compiler.native.expressions import Buffer, Call, Ref
+from autograd_mini.compiler.native.fusion import fuse
+from autograd_mini.compiler.native.lowering import Lowering
+from autograd_mini.compiler.simplify import simplify
+from autograd_mini.transforms.trees import flatten
+
+rng = np.random.default_rng(0)
+seeds = st.integers(0, 2**32)
+
+
+def native(f):
+    return ag.jit(f, backend="native")
+
+
+def fused(f, *args):
+    leaves, structure = flatten((args, {}))
+    program = simplify(TracedCall(f, structure, leaves, [True] * len(leaves)).program())
+    return fuse(Lowering(program).planner.work)
+
+
+def rosenbrock(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def layout(array, base):
+    offset = (array.ctypes.data - base.ctypes.data) // base.itemsize
+    return offset, tuple(0 if n == 1 else s // base.itemsize for n, s in zip(array.shape, array.strides))
+
+
+class TestViews:
+    @pytest.mark.parametrize(
+        "key", [(1,), (..., -1), (None, slice(None, None, -2), 2), (slice(1, 2), ..., None)]
+    )
+    def test_a_slice_has_numpys_offset_and_strides(self, key):
+        base = np.zeros((4, 5, 6))
+        parts = views.ranges(base.shape, key)
+        assert views.sliced(Ref(None, *layout(base, base)), parts)[1:] == layout(base[key], base)
+        assert views.sliced_shape(parts) == base[key].shape
+
+    @pytest.mark.parametrize("shape", [(48,), (2, 24), (8, 6), (4, 2, 3, 2), (1, 4, 12, 1), (6, 8)])
+    def test_a_reshape_is_free_exactly_when_numpys_is(self, shape):
+        base = np.zeros((4, 4, 6))
+        for array in (base[:, :2], base[:, ::2], base[:2].transpose(1, 0, 2), base[:2]):
+            ref, result = (
+                views.reshaped(Ref(None, *layout(array, base)), array.shape, shape),
+                array.reshape(shape),
+            )
+            assert (ref and ref[1:]) == (layout(result, base) if np.shares_memory(result, base) else None)
+
+
+class TestLoweringAndFusion:
+    def test_a_chain_and_its_row_sums_are_one_kernel(self):
+        def f(x, b):
+            e = np.exp(np.tanh(x.T[1:] * b) + 1)
+            return e, e.sum(axis=1)
+
+        assert len(fused(f, np.ones((65, 40)).T, np.ones(40))) == 1
+
+    def test_shifted_slices_and_their_scatter_need_no_large_intermediate(self):
+        steps = fused(ag.value_and_grad(rosenbrock), np.ones(1000))
+        assert [buffer for step in steps for buffer in step.writes if not buffer.array] == []
+
+    def test_a_cheap_broadcast_is_recomputed_rather_than_stored(self):
+        def f(centres, x):
+            return np.sum(np.exp(-((x[:, None] - centres) ** 2).sum(2)))
+
+        steps = fused(ag.grad(f), np.ones((20, 30)), np.ones((100, 30)))
+        assert max(buffer.size for step in steps for buffer in step.writes) <= 100 * 20
+
+    def test_only_large_products_and_unknown_ops_are_left_to_numpy(self):
+        def left(f, n):
+            return [step.step.op.name for step in fused(f, np.ones((n, n), "f")) if isinstance(step, Call)]
+
+        assert left(lambda a: a.T @ a, 50) == []
+        assert left(lambda a: a.T @ a, 1100) == ["matmul"]
+        assert left(lambda a: ag.defop(np.sort)(a) + 1, 5) == ["sort"]
+
+    def test_an_unrolled_loop_has_no_more_distinct_kernels_for_being_longer(self):
+        def distinct(length):
+            def f(W, h):
+                for step in range(length):
+                    h = np.tanh(h @ W + step / 7)
+                return h.sum()
+
+            steps = fused(ag.grad(f), np.eye(8), np.ones((4, 8)))
+            return len({kernels.identity(kernel, kernels.operands(kernel)) for kernel in steps})
+
+        assert distinct(200) <= distinct(40) + 2 < 25
+
+
+class TestLoopsAndTiles:
+    def test_short_rows_are_vectorised_along_the_long_axis(self):
+        (kernel,) = fused(lambda x: np.exp(x).sum(axis=1), np.ones((1000, 3)))
+        assert kernel.shape == (3, 1000)
+
+    @pytest.mark.parametrize(("size", "registers"), [(64, 32), (32, 16), (16, 16)])
+    def test_a_products_tile_fits_the_registers(self, monkeypatch, size, registers):
+        other = machine.host()._replace(vector_bytes=size, registers=registers)
+        monkeypatch.setattr(machine, "host", lambda: other)
+        (kernel,) = fused(lambda a: a @ a, np.ones((96, 96)))
+        tile = tiles.choose(kernel)
+        assert tile.width == size // 8
+        assert registers / 2 <= tile.rows * tile.vectors < registers - tile.vectors
+
+
+class TestStages:
+    def test_a_product_and_its_transpose_share_one_pass(self):
+        steps = stages.stage(fused(lambda X, w: X.T @ (X @ w - 1), np.ones((40_000, 50)), np.ones(50)))
+        readers = [[k for k in step.kernels if any(b.size == 40_000 * 50 for b in k.reads)] for step in steps]
+        assert [len(kernels) for kernels in readers if kernels] == [2]
+
+    def test_results_do_not_depend_on_the_number_of_threads(self, monkeypatch):
+        script = (
+            "import numpy as np, autograd_mini as ag; x = np.random.default_rng(0).normal(size=(3001, 67));"
+            "f = ag.jit(lambda x: (np.sin(x).sum(), np.tanh(x).sum(0) @ x[0]), backend='native');"
+            "print({tuple(v.hex() for v in f(x)) for _ in range(50)})"
+        )
+        printed = set()
+        for threads in "12":
+            monkeypatch.setenv("OMP_NUM_THREADS", threads)
+            printed.add(subprocess.check_output([sys.executable, "-c", script], text=True))
+        assert len(printed) == 1
+        assert printed.pop().count("(") == 1
+
+    @given(seeds)
+    def test_random_programs_agree_when_cut_into_tiny_chunks(self, seed):
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in {"WORTH_SHARING": 5, "PROGRAM_WORTH_SHARING": 0, "CACHE": 64}.items():
+                patch.setattr(stages, name, value)
+            assert disagreements(seed, ["native"]) == []
+
+
+class TestMemory:
+    @given(st.lists(st.tuples(st.integers(1, 600), st.integers(0, 9), st.integers(0, 9)), max_size=40))
+    def test_buffers_that_are_alive_together_never_overlap(self, lives):
+        spans = {Buffer(np.dtype(float), size): sorted(ends) for size, *ends in lives}
+        offsets, size = memory.plan([[b for b, span in spans.items() if step in span] for step in range(10)])
+        assert all(offsets[b] % 64 == 0 and offsets[b] + b.nbytes <= size for b in spans)
+        for a, b in itertools.combinations(spans, 2):
+            if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1]:
+                assert offsets[a] + a.nbytes <= offsets[b] or offsets[b] + b.nbytes <= offsets[a]
+
+    def test_a_chain_needs_room_for_two_links(self):
+        links = [Buffer(np.dtype(float), 1000) for _ in range(50)]
+        assert memory.plan([list(pair) for pair in itertools.pairwise(links)])[1] < 3 * 8000
+
+
+class TestMachineCode:
+    @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+    @pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos])
+    def test_elementary_functions_are_within_three_ulps_everywhere(self, function, dtype):
+        info = np.finfo(dtype)
+        sizes = np.geomspace(info.smallest_subnormal, info.max / 2, 20_000).astype(dtype)
+        edges = [0, 1, np.inf, np.nan, info.max, info.tiny, np.log(info.max), *(np.pi / 2 * np.arange(3000))]
+        x = np.concatenate([sizes, edges, rng.uniform(0, 760, 20_000), rng.uniform(0, 3, 20_000)]).astype(
+            dtype
+        )
+        x = np.concatenate([x, -x])
+        with np.errstate(all="ignore"):
+            exact, found = function(x.astype(np.longdouble)), native(function)(x)
+            rounded = exact.astype(dtype)
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(found[~finite], rounded[~finite])
+        assert np.array_equal(np.signbit(found[finite]), np.signbit(rounded[finite]))
+        assert (
+            np.max(
+                np.abs(found - exact)[finite] / np.spacing(np.abs(rounded[finite]) / 2) / 2,
+                where=rounded[finite] != 0,
+                initial=0,
+            )
+            <= 3
+        )
+
+    @pytest.mark.parametrize("shape", [(3_000_001,), (700, 1001), (5000, 3)])
+    def test_long_float32_sums_are_as_accurate_as_numpys(self, shape):
+        for x in (np.full(shape, 0.1, "f"), rng.uniform(size=shape).astype("f")):
+            for axis in (None, 0, -1):
+                exact = x.sum(axis, dtype=float)
+                error = np.abs(native(lambda x, axis=axis: x.sum(axis))(x) - exact).max()
+                assert error <= max(
+                    np.abs(x.sum(axis) - exact).max(), 2 * np.spacing(np.float32(exact.max()))
+                )
+
+    @pytest.mark.parametrize(
+        ("m", "k", "n"), [(1, 1, 1), (7, 3, 5), (33, 65, 17), (130, 201, 67), (9000, 13, 10)]
+    )
+    def test_products_in_every_orientation(self, m, k, n):
+        def f(a, b, at, bt):
+            return a @ b + 1, at.T @ b, a @ bt.T, (at.T @ bt.T).T, at @ (a @ b)
+
+        a, b = rng.normal(size=(m, k)), rng.normal(size=(k, n))
+        args = a, b, a.T.copy(), b.T.copy()
+        for found, expected in zip(native(f)(*args), f(*args), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13 * np.abs(expected).max())
+
+    @pytest.mark.parametrize("bad", [5, -6, 2**62, -(2**63)])
+    def test_an_index_out_of_range_raises_and_the_next_call_works(self, bad):
+        x, good = np.arange(10.0).reshape(5, 2), np.arange(40) % 5
+        wrong = np.where(np.arange(40) == 37, bad, good)
+        for f in (
+            lambda x, i: x[i],
+            lambda x, i: x[i, 0],
+            ag.grad(lambda x, i: x[i].sum()),
+            lambda x, i: nn.cross_entropy(np.ones((40, 1)) * x[:, 0], i),
+        ):
+            compiled = native(f)
+            compiled(x, good)
+            with pytest.raises(IndexError):
+                compiled(x, wrong)
+            np.testing.assert_allclose(compiled(x, good), f(x, good), rtol=1e-14)
+
+    @pytest.mark.skipif(
+        "+avx2" not in machine.host().features, reason="needs an x86 that can run older ones' code"
+    )
+    @pytest.mark.parametrize(
+        "cpu", [machine.Machine("haswell", "", 32, 16), machine.Machine("x86-64", "", 16, 16)]
+    )
+    @given(seed=seeds)
+    def test_random_programs_agree_on_narrower_vectors(self, cpu, seed):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(machine, "host", lambda: cpu)
+            assert disagreements(seed, ["native"]) == []
+
+    def test_the_random_programs_notice_a_broken_kernel(self, monkeypatch):
+        monkeypatch.setitem(maths.OPERATIONS, "multiply", lambda a, b: a * b + b)
+        assert any(disagreements(seed, ["native"]) for seed in range(20))
