@@ -89,8 +89,10 @@ def masked_rules(
             return [(i, share) for i, share in enumerate(shares) if parents[i] and share is not None]
         return [(i, rule(g, out, *args, **kwargs)) for i, rule in rules]
 
-    if mask is None or op.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.REARRANGEMENT):
-        shares = run(Partial(g, mask) if mask is not None and op.joint and op.composite else g)
+    if op.takes_masks:
+        shares = run(g if mask is None else Partial(g, mask))
+    elif mask is None or op.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.REARRANGEMENT):
+        shares = run(g)
     elif op.kind is Kind.REARRANGEMENT:
         shares = [(i, _moved(share, moved)) for (i, share), (_, moved) in zip(run(g), run(mask))]
     else:

@@ -108,10 +108,12 @@ def backpropagate(
     while queue:
         node = heappop(queue)[1]
         g, mask, op = pending.pop(node), None, node.op
-        if isinstance(g, Partial):
-            g, mask = g.resolve(with_mask=masked or op is not None)
         if node.grad is not NOT_KEPT:
+            if isinstance(g, Partial):
+                g, mask = g.resolve(with_mask=masked or op is not None)
             found[node] = Partial(g, mask) if masked and mask is not None else g
+        elif isinstance(g, Partial) and op and not op.takes_masks:
+            g, mask = g.resolve(with_mask=True)
         if op is None:
             continue
         if node.saved is None:

@@ -47,6 +47,7 @@ class Op:
     rules: tuple[Function | None, ...] = ()
     joint: bool = False  # one rule returns the cotangents of all arguments, however many
     composite: bool = False  # `forward` also runs on Tensors, so it can stand in for the op
+    takes_masks: bool = False  # the joint rule gets a `Partial` cotangent as it is, and carries its mask on
     foreign: bool = False  # a user's op: nothing may be assumed from its name
     batch: Function | None = None  # `batch(size, batched, *args, **kwargs)`, where the kind does not say
     plans: dict[int, Plan] = field(default_factory=dict, init=False, repr=False)

@@ -5,7 +5,6 @@ views catch up when next used. Where only memory layout decides whether NumPy sh
 most reshapes, they raise instead.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from .graph import EAGER, Graph, Node
 from .modes import changed_mode, current_mode
 from .op import FUNCTIONS, Function, Value
 from .tensor import Tensor, box, constant, is_leaf, live, node_is_traced
+
+WHOLE: Any = object()
 
 
 class View:
@@ -66,30 +67,23 @@ def is_scalar(tensor: Tensor) -> bool:
     return type(value) is not np.ndarray or value.ndim > 0
 
 
-def write(tensor: Tensor, value: Value) -> None:
-    """Give `tensor` a new value of its own shape and dtype. A refused write changes nothing."""
-    updates = []
-    while True:
-        tensor = live(tensor)
-        _check_writable(tensor)
+def write(tensor: Tensor, value: Value, key: Any = WHOLE) -> None:
+    """`tensor[key] = value` or, with no key, a new value of the same shape and dtype. A refusal changes nothing."""
+    chain = _writable_chain(tensor)
+    assigned, updates = FUNCTIONS["assigned"], []
+    for tensor in chain:
+        if key is not WHOLE:
+            value = assigned(tensor, key, value, spend=tensor is chain[-1])
         value = value if isinstance(value, Tensor) else constant(value)
-        if is_leaf(tensor):
-            if value._node is not None and not node_is_traced(value):
-                raise RuntimeError("A leaf cannot be given a value from inside grad or vmap.")
+        if not is_leaf(tensor):
+            updates.append((tensor, value._value, value._node))
+        elif value._node is None or node_is_traced(value):
             updates.append((tensor, value._value if value._node is None else value, tensor._node))
         else:
-            updates.append((tensor, value._value, value._node))
-        view = tensor._view
-        if view is None or view.base is None:
-            break
-        if view.base._node is not None and current_mode().paused < view.base._node.layer.level <= view.paused:
-            raise RuntimeError(
-                "This view was made inside no_grad, so writing to it here would cut its base's graph."
-            )
-        if view.replay is None:
-            _check_not_a_parameter(view)
-            break
-        tensor, value = view.base, _written_through(view, view.base, view.replay, value)
+            raise RuntimeError("A leaf cannot be given a value from inside grad or vmap.")
+        view: Any = tensor._view
+        if tensor is not chain[-1]:
+            key = view.key if view.key is not None else _places(view)
     if view is not None:
         view.writes[0] += 1
     for tensor, value, node in updates:
@@ -98,12 +92,32 @@ def write(tensor: Tensor, value: Value) -> None:
             tensor._view.seen = tensor._view.writes[0]
 
 
-def _written_through(view: View, base: Tensor, replay: Function, value: Tensor) -> Value:
-    assigned = FUNCTIONS["assigned"]
-    if view.key is not None:
-        return assigned(base, view.key, value)
-    places = replay(np.arange(math.prod(base.shape)).reshape(base.shape))
-    return assigned(base.reshape(-1), places, value).reshape(base.shape)
+def _writable_chain(tensor: Tensor) -> list[Tensor]:
+    """`tensor` and the bases that a write to it surely reaches."""
+    chain = []
+    while True:
+        chain.append(tensor := live(tensor))
+        _check_writable(tensor)
+        view = tensor._view
+        if view is None or view.base is None:
+            return chain
+        if view.base._node is not None and current_mode().paused < view.base._node.layer.level <= view.paused:
+            raise RuntimeError(
+                "This view was made inside no_grad, so writing to it here would cut its base's graph."
+            )
+        if view.replay is None:
+            _check_not_a_parameter(view)
+            return chain
+        tensor = view.base
+
+
+def _places(view: Any) -> Any:
+    """Index arrays that pick the view's entries from its base."""
+    shape = view.base.shape
+    return (
+        tuple(view.replay(np.broadcast_to(grid, shape)) for grid in np.indices(shape, sparse=True))
+        or Ellipsis
+    )
 
 
 def _check_writable(tensor: Tensor) -> None:

@@ -5,17 +5,20 @@ does without arrays. With `key=None`, they take integer arrays that index the le
 Every other kind of index is rewritten into those.
 """
 
+import dataclasses
 import math
 import operator
+import sys
 from typing import Any, Self
 
 import numpy as np
 
 from ..core.cotangents import Partial, add
 from ..core.dispatch import implements
+from ..core.graph import Graph
 from ..core.modes import current_mode
 from ..core.op import Kind, Op, Shape, Value
-from ..core.tensor import Tensor, alias, apply, numbers
+from ..core.tensor import Tensor, alias, apply, layers_of, numbers
 from ..core.views import is_scalar, link, write
 from .declare import array
 from .elementwise import cast, keep
@@ -23,6 +26,13 @@ from .shapes import aligned, broadcast_to, with_batch
 
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
+
+
+class Owned(Partial):
+    """A cotangent and mask that nothing else refers to. Editing them in place makes `y[i] = ...` in a loop linear."""
+
+    def resolve(self, with_mask: bool) -> tuple[Value, Value]:
+        return self.value, self.mask if with_mask else None
 
 
 class Scattered(Partial):
@@ -54,12 +64,21 @@ class Scattered(Partial):
 
     def resolve(self, with_mask: bool) -> tuple[Value, Value]:
         total = self.rest
-        if self.pieces:
+        if self.is_owned():
+            for g, mask, key, _ in self.pieces:
+                total.value[key] += g
+                total.mask[key] |= mask
+            self.pieces = []
+        elif self.pieces:
             value = self._scatter([g for g, *_ in self.pieces])
             if with_mask and (total is None or isinstance(total, Partial)):
                 value = Partial(value, self._scatter([broadcast_to(m, g.shape) for g, m, *_ in self.pieces]))
             total = value if total is None else add(total, value)
         return total.resolve(with_mask) if isinstance(total, Partial) else (total, None)
+
+    def is_owned(self) -> bool:
+        plain = (key is not None and Tensor not in (type(g), type(mask)) for g, mask, key, _ in self.pieces)
+        return type(self.rest) is Owned and all(plain)
 
     def _scatter(self, values: list[Value]) -> Value:
         args = [arg for value, piece in zip(values, self.pieces) for arg in (value, *piece[3])]
@@ -145,27 +164,33 @@ _index = Op(
 )
 
 
+def _overwrite_forward(x: Value, value: Value, *indices: Value, key: Key) -> Value:
+    x[indices if key is None else key] = value
+    return x
+
+
 def _assign_forward(x: Value, value: Value, *indices: Value, key: Key) -> Value:
     out = np.array(x)
     out[indices if key is None else key] = value
     return out
 
 
-def _assign_by_base(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> Partial:
-    """What was overwritten is not selected."""
-    left = apply(_assign, broadcast_to(np.True_, g.shape), False, *indices, key=key)
-    return Partial(apply(_assign, g, g.dtype.type(0), *indices, key=key), left)
-
-
-def _assign_by_value(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> Value:
-    share = apply(_index, g, *indices, key=key)
-    if key is not None:
-        return share.copy()  # a view would keep all of g alive
-    turns = np.arange(indices[0].size)
-    last = apply(
-        _index, apply(_assign, np.zeros(g.shape, int), turns, *indices, key=None), *indices, key=None
-    )
-    return Partial(keep(share, last == turns), last == turns)
+def _assign_vjp(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> list[Value]:
+    """What was overwritten is not selected, nor is a value that a later one replaced."""
+    is_owned = type(g) is Owned or (type(g) is Scattered and g.is_owned())
+    g, mask = g.resolve(with_mask=True) if isinstance(g, Partial) else (g, None)
+    share = apply(_index, g, *indices, key=key).copy()  # not a view, which would keep all of g
+    chosen = None if mask is None else apply(_index, mask, *indices, key=key).copy()
+    if key is None:
+        turns = np.arange(indices[0].size)
+        last = apply(_assign, np.zeros(g.shape, int), turns, *indices, key=None)
+        counts = apply(_index, last, *indices, key=None) == turns
+        share, chosen = keep(share, counts), counts if chosen is None else counts & chosen
+    clear = _overwrite if is_owned and key is not None else _assign
+    g = apply(clear, g, g.dtype.type(0), *indices, key=key)
+    mask = apply(clear, broadcast_to(np.True_, g.shape) if mask is None else mask, False, *indices, key=key)
+    left = Owned(g, mask) if type(g) is type(mask) is np.ndarray else Partial(g, mask)
+    return [left, share if chosen is None else Partial(share, chosen)]
 
 
 def _assign_batch(size: int, batched: list[bool], x: Value, value: Value, *indices: Value, key: Key) -> Value:
@@ -183,8 +208,9 @@ def _assign_batch(size: int, batched: list[bool], x: Value, value: Value, *indic
 
 # With key=None, this takes a vector and one vector of non-negative places. The last write to a place counts.
 _assign = Op(
-    "assign", Kind.REARRANGEMENT, _assign_forward, (_assign_by_base, _assign_by_value), batch=_assign_batch
+    "assign", Kind.REARRANGEMENT, _assign_forward, (_assign_vjp,), True, takes_masks=True, batch=_assign_batch
 )
+_overwrite = dataclasses.replace(_assign, forward=_overwrite_forward)
 
 
 def _parse(key: Any) -> tuple[tuple[Any, ...], bool]:
@@ -258,6 +284,9 @@ def getitem(x: Value, key: Any) -> Value:
     parts, basic = ((key,), True) if type(key) is int else _parse(key)
     if basic:
         out = apply(_index, x, key=parts)
+        if getattr(x._node, "op", None) in (_assign, _overwrite) and type(out._value) is np.ndarray:
+            # A row of an array that is being filled must not hold on to it, or each write would copy it all.
+            out._value = out._value.copy() if 8 * out.size < x.size else out._value
     else:
         out = alias(_gather(x, parts))
         # Under jit a Python integer arrives as a Tensor, and still makes a view.
@@ -267,8 +296,8 @@ def getitem(x: Value, key: Any) -> Value:
 
 
 @implements("assigned")
-def assigned(x: Value, key: Any, value: Any) -> Value:
-    """What `x` would be after `x[key] = value`."""
+def assigned(x: Value, key: Any, value: Any, spend: bool = False) -> Value:
+    """What `x` would be after `x[key] = value`. With `spend`, the caller is about to replace `x` by that."""
     parts, basic = _parse(key)
     value = array(value)
     drops_slope = x.dtype.kind in "biu" and isinstance(value, Tensor) and value.requires_grad
@@ -291,11 +320,23 @@ def assigned(x: Value, key: Any, value: Any) -> Value:
             raise ValueError(f"Cannot assign shape {value.shape} to entries of shape {places.shape}.")
         value = value.reshape(value.shape[extra:])
     if basic:
-        return apply(_assign, x, value, key=parts)
+        return apply(_overwrite if spend and _can_overwrite(x, value) else _assign, x, value, key=parts)
     value = broadcast_to(value, places.shape).reshape(places.size)
     return apply(_assign, x.reshape(x.size), value, places.reshape(places.size), key=None).reshape(x.shape)
 
 
 @implements(operator.setitem)
 def setitem(x: Tensor, key: Any, value: Any) -> None:
-    write(x, assigned(x, key, value))
+    write(x, value, key)
+
+
+def _can_overwrite(x: Tensor, value: Value) -> bool:
+    """Whether `x` alone refers to its array, so that no graph or view can see it change."""
+    if type(x._value) is not np.ndarray or x._value.base is not None or sys.getrefcount(x._value) > 2:
+        return False
+    layers = [part._node.layer for part in (*layers_of(x), *layers_of(value))]
+    return (
+        not current_mode().trace
+        and not current_mode().watch
+        and all(type(layer) is Graph for layer in layers)
+    )

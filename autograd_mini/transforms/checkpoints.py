@@ -112,6 +112,7 @@ def _segment(replay: Function, tracked: list[int], known: Value) -> Op:
         lambda *inputs: unclaimed.pop() if unclaimed else replay(*inputs),
         (pullback,),
         joint=True,
+        takes_masks=True,
         composite=True,
         batch=lambda _size, batched, *inputs: checkpoint(vmap(replay, [0 if b else None for b in batched]))(
             *inputs
