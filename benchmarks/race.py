@@ -14,7 +14,7 @@ sys.path.insert(0, str(ROOT))
 
 from benchmarks import report  # noqa: E402
 from benchmarks.engines import MODULES  # noqa: E402
-from benchmarks.suites import OURS, SUITES  # noqa: E402
+from benchmarks.suites import OURS, SKIPPED, SUITES  # noqa: E402
 from benchmarks.workloads import builders  # noqa: E402
 
 REFERENCES = ["torch", "jax", "autograd"]  # results are checked against the first that runs the workload
@@ -60,6 +60,9 @@ def race(suite, names, engines, options):
     """{workload: {engine: cell}}."""
     names = [f"{suite}/{name}" for name in names]
     table = {name: {} for name in names}
+    for (engine, name), why in SKIPPED.items():
+        if engine in engines and name in names:
+            table[name][engine] = {"status": "skipped", "why": why}
     with tempfile.TemporaryDirectory() as folder:
         unchecked = names
         for peer in REFERENCES:

@@ -102,12 +102,12 @@ def verdicts(table, goals):
         rows.append(
             [f"{goal.metric}: {title(goal)}", results[0], targets[0], results[1], targets[1], verdict]
         )
-    if first := {name: row["jit"]["first"] for name, row in table.items() if "first" in row.get("jit", {})}:
+    cells = {name: row.get("jit", {}) for name, row in table.items()}
+    if first := {name: cell["first"] + cell["start_up"] for name, cell in cells.items() if "first" in cell}:
         worst = max(first, key=first.get)
         verdict = "met" if first[worst] <= FIRST_CALL_LIMIT else "MISSED"
-        rows.append(
-            ["first: jit", "", "", f"{first[worst]:.2f} s {worst}", f"{FIRST_CALL_LIMIT:g} s", verdict]
-        )
+        result = f"{first[worst]:.2f} s {worst}"
+        rows.append(["first: jit with start-up", "", "", result, f"{FIRST_CALL_LIMIT:g} s", verdict])
     return grid(["Comparison", "Geometric mean", "Goal", "Worst", "Goal", "Verdict"], rows) if rows else ""
 
 

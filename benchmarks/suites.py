@@ -20,6 +20,7 @@ class Suite(NamedTuple):
 
 
 OURS = ["jit", "jit-numpy", "eager", "grad"]
+SKIPPED = {("torch.compile", "core/pendulum"): "compiling the unrolled loop did not finish in 300 s"}
 FIRST_CALL_LIMIT = 2.0  # seconds, for jit
 FIRST_CALL = Goal("jit", ("jax",), 2, metric="first")
 MEMORY = Goal("jit", ("torch",), worst=1, metric="memory")

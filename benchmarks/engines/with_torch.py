@@ -83,7 +83,8 @@ def training_step(workload):
         state[3].copy_(new[3])
         return loss
 
-    return step, [[params, *moments, params[0].new_zeros(())], *workload.data]
+    count = params[0].new_zeros(1)  # torch.compile drops writes to a 0-d float64
+    return step, [[params, *moments, count], *workload.data]
 
 
 def compiled(workload):
