@@ -1,5 +1,29 @@
-"""Neural-network functions and layers."""
+"""Neural-network functions and layers, under PyTorch's names."""
 
-from ..ops.softmax import cross_entropy, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
+from . import functional as functional
+from . import init as init
+from . import utils as utils
+from .activations import GELU, Identity, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
+from .convolution import AvgPool2d, Conv2d, MaxPool2d
+from .data import Minibatches
+from .functional import *  # noqa: F403
+from .layers import Dropout, Embedding, Flatten, Linear
+from .losses import BCEWithLogitsLoss, CrossEntropyLoss, MSELoss
+from .module import Buffer, Module, ModuleList, Parameter, Sequential
+from .normalization import BatchNorm, BatchNorm1d, BatchNorm2d, LayerNorm
+from .randomness import seed
+from .utils import clip_grad_norm_, clip_grad_value_
 
-__all__ = ["cross_entropy", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax", "softplus"]
+# A Module looks inside plain containers, so these need no classes of their own.
+ModuleDict = ParameterDict = dict
+ParameterList = list
+
+__all__ = [
+    "Buffer", "Module", "ModuleDict", "ModuleList", "Parameter", "ParameterDict", "ParameterList", "Sequential",
+    "AvgPool2d", "Conv2d", "Dropout", "Embedding", "Flatten", "Linear", "MaxPool2d",
+    "BatchNorm", "BatchNorm1d", "BatchNorm2d", "LayerNorm",
+    "GELU", "Identity", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
+    "BCEWithLogitsLoss", "CrossEntropyLoss", "MSELoss",
+    "Minibatches", "clip_grad_norm_", "clip_grad_value_", "seed",
+]  # fmt: skip
+__all__ += functional.__all__

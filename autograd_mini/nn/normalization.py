@@ -1,0 +1,111 @@
+"""Layers that compute y = (x − mean) / √(variance + eps) · weight + bias."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import no_grad
+from .inputs import Array, float_dtype, floating, whole
+from .module import Buffer, Module, Parameter
+from .state import assign
+
+
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """The mean, the deviations from it, and their mean square."""
+    mean = x.mean(axes, keepdims=True)
+    deviations = x - mean
+    return mean, deviations, (deviations * deviations).mean(axes, keepdims=True)
+
+
+class LayerNorm(Module):
+    """Normalise each example over its last axes, which have `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike = float,
+    ) -> None:
+        shape = tuple(whole(n, "normalized_shape") for n in np.ravel(normalized_shape).tolist())
+        self.normalized_shape, self.eps, dtype = shape, float(eps), float_dtype(dtype)
+        self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
+        self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
+
+    def forward(self, x: Array) -> Array:
+        x, shape = floating(x, None if self.weight is None else self.weight.dtype), self.normalized_shape
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(f"LayerNorm needs an input whose shape ends with {shape}, not {x.shape}.")
+        _, deviations, variance = _moments(x, tuple(range(-len(shape), 0)))
+        y = deviations * (1 / np.sqrt(variance + self.eps))
+        y = y if self.weight is None else y * self.weight
+        return y if self.bias is None else y + self.bias
+
+
+class BatchNorm(Module):
+    """Normalise each channel of (batch, channels, ...): by the batch while training, then by running averages.
+
+    Each batch moves the averages by the fraction `momentum`. With None, all batches count equally.
+    """
+
+    _ranks: Sequence[int] = range(2, 65)
+    _layout = "(N, C, ...)"
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike = float,
+    ) -> None:
+        self.num_features, self.eps = whole(num_features, "num_features"), float(eps)
+        self.momentum = momentum
+        ones, zeros = np.ones(num_features, float_dtype(dtype)), np.zeros(num_features, dtype)
+        self.weight = Parameter(ones) if affine else None
+        self.bias = Parameter(zeros) if affine else None
+        self.running_mean, self.running_var = Buffer(zeros), Buffer(ones)
+        self.num_batches_tracked = Buffer(0, dtype=np.int64)
+
+    def forward(self, x: Array) -> Array:
+        x = floating(x, self.running_mean.dtype)
+        if x.ndim not in self._ranks or x.shape[1] != self.num_features:
+            raise ValueError(
+                f"{type(self).__name__} needs shape {self._layout} with C = {self.num_features}, not {x.shape}."
+            )
+        channels = (self.num_features,) + (1,) * (x.ndim - 2)
+        if self.training:
+            count = math.prod(x.shape) // self.num_features
+            if count < 2:
+                raise ValueError(
+                    f"Batch norm needs more than one value per channel to train, but got shape {x.shape}. "
+                    "Call model.eval() to predict, or drop a last batch of one."
+                )
+            mean, deviations, variance = _moments(x, (0, *range(2, x.ndim)))
+            self._track(mean, variance, count)
+        else:
+            deviations, variance = x - self.running_mean.reshape(channels), self.running_var.reshape(channels)
+        scale = 1 / np.sqrt(variance + self.eps)
+        y = deviations * (scale if self.weight is None else scale * self.weight.reshape(channels))
+        return y if self.bias is None else y + self.bias.reshape(channels)
+
+    def _track(self, mean: Array, variance: Array, count: int) -> None:
+        with no_grad():
+            batches = self.num_batches_tracked + 1
+            share = (1 / batches).astype(mean.dtype) if self.momentum is None else float(self.momentum)
+            latest = (self.running_mean, mean), (self.running_var, variance * (count / (count - 1)))
+            updates = [(old, (1 - share) * old + share * new.reshape(-1)) for old, new in latest]
+        assign([*updates, (self.num_batches_tracked, batches)])
+
+
+class BatchNorm1d(BatchNorm):
+    _ranks, _layout = (2, 3), "(N, C) or (N, C, L)"
+
+
+class BatchNorm2d(BatchNorm):
+    _ranks, _layout = (4,), "(N, C, H, W)"

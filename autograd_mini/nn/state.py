@@ -1,0 +1,65 @@
+"""State as named arrays, and the check that it fits before any of it is loaded."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import Tensor, no_grad
+
+
+class StateDict(dict[str, NDArray[Any]]):
+    """Arrays under PyTorch's names. Dropout's state, for which PyTorch has no name, rides in `streams`."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.streams: dict[str, list[int]] = {}
+
+
+def fitted(value: Any, like: Any, name: str) -> NDArray[Any]:
+    """A copy of `value` with the dtype of `like`, whose shape it must have."""
+    try:
+        with no_grad():
+            array = Tensor(value).numpy()
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    if array.shape != like.shape:
+        raise ValueError(f"{name} has shape {array.shape} in the saved state, but {like.shape} here.")
+    if not np.can_cast(array.dtype, like.dtype, "same_kind"):
+        raise ValueError(f"{name} has dtype {array.dtype} in the saved state, but {like.dtype} here.")
+    with np.errstate(over="ignore"):
+        cast = array.astype(like.dtype)
+    if np.any(np.isinf(cast) != np.isinf(array) if cast.dtype.kind in "fc" else cast != array):
+        raise ValueError(f"{name} has saved values that are too large for {like.dtype}.")
+    return cast
+
+
+def check_names(missing: Collection[str], unexpected: Collection[str]) -> None:
+    problems = [
+        f"{what} {', '.join(map(repr, list(names)[:8]))}" + (f" and {len(names) - 8} more" * (len(names) > 8))
+        for what, names in (("lacks", missing), ("has unexpected", unexpected))
+        if names
+    ]
+    if problems:
+        raise ValueError(f"The saved state does not match: it {', and '.join(problems)}.")
+
+
+def matched(state: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """`state`, if it has exactly the names and shapes of `current`, in the dtypes of `current`."""
+    check_names(
+        [name for name in current if name not in state], [name for name in state if name not in current]
+    )
+    return {name: fitted(state[name], like, name) for name, like in current.items()}
+
+
+def assign(updates: Collection[tuple[Tensor, Any]]) -> None:
+    """Write values that were all worked out beforehand, so that an error leaves nothing half done."""
+    with no_grad():
+        for tensor, value in updates:
+            tensor[...] = value
+
+
+def zero_grad(parameters: Collection[Tensor], set_to_none: bool) -> None:
+    for p in parameters:
+        p.grad = None if set_to_none or p.grad is None else np.zeros(p.shape, p.dtype)

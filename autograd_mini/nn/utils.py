@@ -1,0 +1,40 @@
+"""Gradient clipping, for between `backward` and `step`."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from .. import Tensor
+from .inputs import Array
+
+
+def _with_gradients(parameters: Tensor | Iterable[Tensor], limit: float) -> list[Tensor]:
+    if not limit >= 0:
+        raise ValueError(f"Gradients cannot be clipped to {limit}.")
+    distinct = {id(p): p for p in ([parameters] if isinstance(parameters, Tensor) else parameters)}
+    return [p for p in distinct.values() if p.grad is not None]
+
+
+def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0) -> Array:
+    """Scale all gradients alike so that their joint norm is at most `max_norm`. Return the norm they had."""
+    if not norm_type > 0:
+        raise ValueError(f"norm_type must be positive, not {norm_type}.")
+    clipped = _with_gradients(parameters, max_norm)
+    sizes = (np.abs(p.grad).astype(float) for p in clipped)  # exploding float32 would overflow when squared
+    norm: Array = np.float64(0)
+    if norm_type == math.inf:
+        norm = functools.reduce(np.maximum, (size.max(initial=0) for size in sizes), norm)
+    else:
+        norm = sum((np.sum(size**norm_type) for size in sizes), norm) ** (1 / norm_type)
+    scale = np.minimum(max_norm / (norm + 1e-6), 1)
+    for p in clipped:
+        p.grad = p.grad * scale.astype(p.dtype)
+    return norm
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clip each entry of each gradient to ±`clip_value`."""
+    for p in _with_gradients(parameters, clip_value):
+        p.grad = np.minimum(np.maximum(p.grad, -float(clip_value)), float(clip_value))
