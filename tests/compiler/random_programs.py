@@ -25,19 +25,27 @@ LENGTHS = [1, 1, 2, 2, 3, 3, 3, 4, 5, 7, 7, 8, 8, 9, 16, 17, 17, 33, 70]
 LARGE_SHAPES = [(100_003,), (317, 331), (33_335, 3), (3, 33_335), (70, 33, 47), (1025, 128)]
 MAX_SIZE = 400_000
 LAYOUTS = ["C"] * 6 + ["F", "strided", "reversed", "repeated", "read-only", "unaligned"]
-NUMBERS = ["2", "3", "1", "0", "-1", "0.5", "2.0", "1.0", "0.0", "-1.0", "0.3", "-1.7", "np.float32(1.5)", "np.float64(0.7)"]  # fmt: skip
+NUMBERS = [
+    *map(str, (2, 3, 1, 0, -1, 0.5, 2.0, 1.0, 0.0, -1.0, 0.3, -1.7)),
+    "np.float32(1.5)",
+    "np.float64(0.7)",
+]
+FUNCTIONS = [
+    "np.exp", "np.log", "np.log1p", "np.expm1", "np.tanh", "np.sin", "np.cos", "np.sqrt", "np.abs", "np.sign",
+    "np.floor", "np.ceil", "np.square", "np.tanh", "np.sin", "np.isnan", "np.isfinite", "np.logical_not", "np.real",
+    "np.conj", "nn.sigmoid", "nn.relu", "nn.softplus",
+]  # fmt: skip
 UNARY = [
-    *(f"np.{name}({{}})" for name in "exp log log1p expm1 tanh sin cos sqrt abs sign floor ceil square".split()),
-    *(f"np.{name}({{}})" for name in "tanh sin isnan isfinite logical_not real conj".split()),
-    *(f"nn.{name}({{}})" for name in ("sigmoid", "relu", "softplus")),
+    *(f"{name}({{}})" for name in FUNCTIONS),
     *(f"{{}} ** {power}" for power in (2, 2, 3, 4, 0, 1, 0.5, -1.0, -2.0, 1.5, -0.5)),
     *("-{}", "~{}", "2.0 ** {}", "np.log(np.abs({}) + 0.5)", "np.sqrt(np.abs({}))", "opaque({})", "{}.copy()"),
 ]  # fmt: skip
 BINARY = [
-    *(f"{{}} {sign} {{}}" for sign in "+ - * / + - * / + * + * < <= > >= == != & | ^".split()),
-    *(f"np.{name}({{}}, {{}})" for name in "maximum minimum maximum logical_and logical_or logical_xor".split()),
+    *(f"{{}} {sign} {{}}" for sign in (*"+-*/+-*/+*+*", "<", "<=", ">", ">=", "==", "!=", *"&|^")),
+    *(f"np.{name}({{}}, {{}})" for name in ("maximum", "minimum", "maximum")),
+    *(f"np.logical_{name}({{}}, {{}})" for name in ("and", "or", "xor")),
     "(np.abs({}) + 0.5) ** np.tanh({} * 1.0)",
-]  # fmt: skip
+]
 
 opaque = ag.defop(lambda x: np.arctan(x * 1.0), lambda g, out, x: g / (1 + x * x))
 
@@ -95,17 +103,17 @@ def laid_out(array, layout):
 class RandomProgram:
     """Lines are proposed at random, and kept if plain NumPy can run them."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, dtypes=None, kinds=None):
         self.seed, self.random = seed, random.Random(seed)
         self.inputs, self.lines, self.values, self.used = {}, [], {}, set()
         self.scope = {"np": np, "nn": nn, "opaque": opaque, "writable": writable}
-        self.dtypes = self.pick(
+        self.dtypes = dtypes or self.pick(
             [["float64"]] * 4
             + [["float32"]] * 2
             + [["float64", "float64", "float32", "float32", "int64", "int32", "bool"]] * 3
             + [["float64", "float32", "float16", "complex128", "complex64", "int8", "uint8", "bool"]]
         )
-        self.kinds = self.pick(
+        self.kinds = kinds or self.pick(
             [["normal"], ["positive"], ["normal", "positive", "ties"], ["normal", "special"]]
         )
         shape = tuple(self.length() for _ in range(self.pick([0, 1, 1, 2, 2, 2, 2, 3, 3, 4])))
@@ -124,8 +132,8 @@ class RandomProgram:
         self.text = f"def f({', '.join(self.inputs)}):\n{body}    return {', '.join(outputs)},\n"
         exec(self.text, self.scope)
         self.f = self.scope["f"]
-        floats = [i for i, spec in enumerate(self.inputs.values()) if np.dtype(spec.dtype).kind in "fc"]
-        self.gradient = ag.grad(weighted_sum(self.f), floats)
+        self.argnums = [i for i, spec in enumerate(self.inputs.values()) if np.dtype(spec.dtype).kind in "fc"]
+        self.gradient = ag.grad(weighted_sum(self.f), self.argnums)
 
     def __str__(self):
         return "".join(f"# {name}: {spec}\n" for name, spec in self.inputs.items()) + self.text
@@ -181,7 +189,10 @@ class RandomProgram:
         def fits(other):
             pairs = list(zip(shape[::-1], other[::-1]))
             if widen:
-                return all(n == m or 1 in (n, m) for n, m in pairs) and math.prod(np.broadcast_shapes(shape, other)) <= MAX_SIZE  # fmt: skip
+                return (
+                    all(n == m or 1 in (n, m) for n, m in pairs)
+                    and math.prod(np.broadcast_shapes(shape, other)) <= MAX_SIZE
+                )
             return len(other) <= len(shape) and all(m in (n, 1) for n, m in pairs)
 
         if self.chance(0.55) and (name := self.variable(fits)):
@@ -259,7 +270,22 @@ class RandomProgram:
         def part(n):
             start, stop = sorted(self.random.randint(0, n) for _ in range(2))
             index = self.random.randrange(-n, n) if n else ":"
-            return self.pick([":", ":", "1:", ":-1", "::2", "1::3", "::-1", "::-2", "-2::-1", f"{start}:{stop + 1}", index, index])  # fmt: skip
+            return self.pick(
+                [
+                    ":",
+                    ":",
+                    "1:",
+                    ":-1",
+                    "::2",
+                    "1::3",
+                    "::-1",
+                    "::-2",
+                    "-2::-1",
+                    f"{start}:{stop + 1}",
+                    index,
+                    index,
+                ]
+            )
 
         return [str(part(n)) for n in shape]
 
@@ -270,7 +296,9 @@ class RandomProgram:
             if self.chance(0.6):
                 key[axis] = self.new_input(size, self.pick(["int64", "int64", "int32"]), values=shape[axis])
             else:
-                key[axis] = str([self.random.randrange(-shape[axis], shape[axis]) for _ in range(size[-1] if size else 1)])  # fmt: skip
+                key[axis] = str(
+                    [self.random.randrange(-shape[axis], shape[axis]) for _ in range(size[-1] if size else 1)]
+                )
         return key
 
     def slice(self, x):
@@ -285,7 +313,9 @@ class RandomProgram:
     def assign(self, x):
         key = ", ".join(self.pick([self.basic_key, self.array_key])(self.shape(x))) or "..."
         value = self.partner(np.shape(eval(f"{x}[{key}]", self.scope, self.values)), widen=False)
-        if not np.can_cast(np.result_type(eval(value, self.scope, self.values)), self.values[x].dtype, "same_kind"):  # fmt: skip
+        if not np.can_cast(
+            np.result_type(eval(value, self.scope, self.values)), self.values[x].dtype, "same_kind"
+        ):
             raise TypeError("the value would be truncated")
         return f"writable({x}, {value}); RESULT[{key}] {self.pick(['=', '=', '+=', '*='])} {value}"
 

@@ -49,7 +49,9 @@ class Rounding:
         rng = np.random.default_rng(0)
         plain = evaluate(program, self.args, lambda step, args: step.op.forward(*args, **step.kwargs))
         for run in range(MAX_RUNS):
-            noisy = evaluate(program, self.args, lambda step, args, ulps=(4, 1)[run % 2]: rounded(step, args, ulps, rng))  # fmt: skip
+            noisy = evaluate(
+                program, self.args, lambda step, args, ulps=(4, 1)[run % 2]: rounded(step, args, ulps, rng)
+            )
             self.room = [np.maximum(room, distance(a, b)) for room, a, b in zip(self.room, noisy, plain)]
             yield True
 
@@ -61,6 +63,7 @@ def evaluate(program, args, run_step):
     return [np.asarray(values.get(out, out.value)) for out in program.outputs]
 
 
+@np.errstate(all="ignore")
 def distance(a, b):
     """|a − b|, which is infinite unless a NaN or inf in one is matched in the other."""
     if a.dtype.kind == "c":  # which part of a complex number turns NaN or inf depends on the formula
@@ -82,7 +85,12 @@ def rounded(step, args, ulps, rng):
     if name in ("sum", "matmul", "cumsum", "scatter"):
         # Terms may be added in any order, and NumPy's own order need not be a good one.
         floats = [np.asarray(arg).dtype.kind in "fc" or name != "scatter" for arg in args]
-        wide = [np.asarray(a).astype(np.promote_types(step.dtype, np.longdouble if name == "sum" else float)) if f else a for a, f in zip(args, floats)]  # fmt: skip
+        wide = [
+            np.asarray(a).astype(np.promote_types(step.dtype, np.longdouble if name == "sum" else float))
+            if f
+            else a
+            for a, f in zip(args, floats)
+        ]
         terms = args[0].shape[-1] if name == "matmul" else np.size(args[0]) / max(step.size, 1)
         magnitude = step.op.forward(*(np.abs(a) if f else a for a, f in zip(wide, floats)), **step.kwargs)
         error = error + info.eps * magnitude * max(1, terms**0.5 / 8)

@@ -4,8 +4,30 @@ import random
 
 import numpy as np
 
-KEYS = ["0", "-1", "1:", ":2", "::2", "::-1", "...", "None", ":, 1", ":, ::2", "1, 2", "..., 0", "0, ...", "1:, :-1"]
-COPYING_KEYS = ["[0, 0, 1]", "[1, 0]", ":, [1, 1]", "[0, 1], [1, 0]", "np.array(1)", "np.arange(len({a})) != 1"]
+KEYS = [
+    "0",
+    "-1",
+    "1:",
+    ":2",
+    "::2",
+    "::-1",
+    "...",
+    "None",
+    ":, 1",
+    ":, ::2",
+    "1, 2",
+    "..., 0",
+    "0, ...",
+    "1:, :-1",
+]
+COPYING_KEYS = [
+    "[0, 0, 1]",
+    "[1, 0]",
+    ":, [1, 1]",
+    "[0, 1], [1, 0]",
+    "np.array(1)",
+    "np.arange(len({a})) != 1",
+]
 VIEWS = ["{a}[{key}]"] * 5 + [
     "{a}", "{a}.T", "np.swapaxes({a}, 0, -1)", "np.squeeze({a})", "np.expand_dims({a}, 0)", "{a}.real",
     "{a}.astype(float, copy=False)", "np.astype({a}, float, copy=False)", "np.moveaxis({a}, 0, -1)",

@@ -6,10 +6,10 @@ from compiler.random_programs import RandomProgram, quiet, weighted_sum
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from promises.support import by_backward, each_gradient
 
 import autograd_mini as ag
 from autograd_mini import Tensor
-from promises.support import by_backward, each_gradient
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -28,7 +28,9 @@ def test_random_programs_match_finite_differences(seed):
         slope = sum(np.sum(g * v) for g, v in zip(program.gradient(*args), directions.values()))
         estimates = [(along(right) - along(left)) / (right - left) for left, right in [(-1e-6, 1e-6), (-1e-5, 0), (0, 1e-5)]]  # fmt: skip
         assume(np.isfinite([slope, *estimates]).all())
-        doubt = np.ptp(estimates) + 1e-8 * (abs(along(0)) + abs(estimates[0]) + 1)  # large at a kink or a pole
+        doubt = np.ptp(estimates) + 1e-8 * (
+            abs(along(0)) + abs(estimates[0]) + 1
+        )  # large at a kink or a pole
     assert abs(slope - estimates[0]) <= doubt, program
 
 

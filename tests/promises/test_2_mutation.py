@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from promises.mutating_programs import mutating_program
+from promises.support import Memory, each_gradient, finite_differences
 
 import autograd_mini as ag
 from autograd_mini import Tensor
-from promises.mutating_programs import mutating_program
-from promises.support import Memory, each_gradient, finite_differences
 
 
 def with_backward(f, x):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.testing import assert_array_equal
+from promises.support import each_gradient, finite_differences
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
-from promises.support import each_gradient, finite_differences
 
 
 @each_gradient
@@ -32,7 +32,9 @@ def test_the_dtype_is_kept(gradient, dtype):
     assert gradient(f)(np.ones(3, dtype)).dtype == dtype
 
 
-@pytest.mark.parametrize("other", [2, 2.5, True, 1j, np.float64(2), np.int8(2), np.int64(2), np.ones(2), [1, 2]])
+@pytest.mark.parametrize(
+    "other", [2, 2.5, True, 1j, np.float64(2), np.int8(2), np.int64(2), np.ones(2), [1, 2]]
+)
 def test_promotion_is_numpys(other):
     x = np.ones(2, np.float32)
     for f in (np.add, np.power, np.maximum, lambda a, b: b / a, lambda a, b: np.where(a > 0, a, b)):
@@ -46,7 +48,9 @@ def test_float32_stays_float32_through_a_network():
 
 
 @each_gradient
-@pytest.mark.parametrize("x", [1, 1.0, True, np.int8(1), np.ones(2, int), np.ones(2, np.uint8), np.ones(2, bool)])
+@pytest.mark.parametrize(
+    "x", [1, 1.0, True, np.int8(1), np.ones(2, int), np.ones(2, np.uint8), np.ones(2, bool)]
+)
 def test_numbers_and_integers_become_float64(gradient, x):
     assert_array_equal(gradient(lambda x: np.sum((x + x) ** -1))(x), np.full(np.shape(x), -0.5), strict=True)
 

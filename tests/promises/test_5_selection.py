@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from promises.support import each_gradient
 
 import autograd_mini as ag
-from promises.support import each_gradient
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

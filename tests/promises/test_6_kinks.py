@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from promises.support import each_gradient, finite_differences
 
 from autograd_mini import nn
-from promises.support import each_gradient, finite_differences
 
 KINKS = {
     "max": (np.max, [3, 1, 3, 3], [1 / 3, 0, 1 / 3, 1 / 3]),

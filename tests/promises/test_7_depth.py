@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from promises.support import LONG, Memory, count_calls
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn, optim
-from promises.support import LONG, Memory, count_calls
 
 SIZE = 100_000
 ARRAY = 8 * SIZE
@@ -79,7 +79,8 @@ def test_reading_entries_in_a_loop_makes_no_dense_gradient_for_each():
 
 
 @pytest.mark.parametrize(
-    ("step", "arrays_a_step"), [(lambda x: -(x + 1) * 2.0, 0), (lambda x: np.tanh(x + 1), 1), (lambda x: np.sin(x) + 1, 1)]
+    ("step", "arrays_a_step"),
+    [(lambda x: -(x + 1) * 2.0, 0), (lambda x: np.tanh(x + 1), 1), (lambda x: np.sin(x) + 1, 1)],
 )
 def test_a_node_keeps_only_what_its_rules_read(step, arrays_a_step):
     x = Tensor(np.ones(SIZE), requires_grad=True)

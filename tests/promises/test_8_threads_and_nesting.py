@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from promises import workers
+from promises.support import LONG, count_calls, profiled
 
 import autograd_mini as ag
 from autograd_mini import Tensor, optim
-from promises import workers
-from promises.support import LONG, count_calls, profiled
 
 
 def is_recording():
