@@ -1,3 +1,12 @@
 """The ops, one file for each family. Importing a file registers its functions."""
 
+from ..core.op import LOADERS
 from . import elementwise, indexing, products, reductions, shapes  # noqa: F401
+
+
+def _load_the_rest_of_numpy() -> None:
+    from . import assembly, contractions, creation, cumulative, einsum, methods, padding  # noqa: F401, I001
+    from . import queries, selecting, signals, sorting, statistics, ufuncs  # noqa: F401
+
+
+LOADERS.append(_load_the_rest_of_numpy)

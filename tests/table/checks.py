@@ -168,8 +168,10 @@ def results_and_gradients(case):
 
     def both(*values):
         def loss(*values):
-            results = [y for y in leaves(f(*values)) if is_array(y)]
-            return p.loss([y for y in results if has_slope(y)]), results
+            results = [np.bool_(y) if type(y) is bool else y for y in leaves(f(*values))]
+            results = [y for y in results if is_array(y)]
+            sloped = [y for y in results if has_slope(y)]
+            return p.loss(sloped) if case.record.static else sum(np.sum(y.real) for y in sloped), results
 
         return ag.grad(loss, places, has_aux=True)(*values) if places else loss(*values)[1]
 
@@ -186,9 +188,10 @@ def check_vmap(case):
     axes = [0] * len(batches)
     if shared:
         batches[-1], axes[-1] = examples[0][-1], None
-    looped = [np.stack(pair) for pair in zip(*(leaves(both(*example)) for example in examples))]
     with unless_refused(case):
-        assert_same(ag.vmap(both, tuple(axes))(*batches), looped, precision(looped))
+        mapped = ag.vmap(both, tuple(axes))(*batches)
+        looped = [np.stack(pair) for pair in zip(*(leaves(both(*example)) for example in examples))]
+        assert_same(mapped, looped, precision(looped))
 
 
 def check_jit(case):

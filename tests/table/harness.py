@@ -162,6 +162,9 @@ class Case:
     def __repr__(self):
         return f"call(*{self.call[0]!r}, **{self.call[1]!r}) with Tensors at {self.chosen}"
 
+    def _repr_pretty_(self, printer, _cycle):
+        printer.text(repr(self))
+
 
 def _arrays_in(value):
     if type(value) in (tuple, list, dict):

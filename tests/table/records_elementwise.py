@@ -36,3 +36,35 @@ record(np.astype, lambda d: call(d.array(), d.one(complex, float, np.float32, in
 def _(d):
     condition, a, b = d.arrays(3)
     return call(d.one(np.asarray(condition > 0), condition), *d.one((a, b), (a, 0), (1.5, b)))
+
+
+unary([np.exp2, np.expm1, np.sinh, np.cosh, np.arctan, np.arcsinh, np.sinc])
+unary([np.tan, np.arcsin, np.arccos, np.arctanh], -0.9, 0.9)
+unary([np.reciprocal, np.log2, np.log10], 0.2, 3)
+unary(np.arccosh, 1.1, 4)
+unary([np.cbrt, np.fabs, np.deg2rad, np.radians, np.rad2deg, np.degrees, np.modf], complex=False)
+binary([np.hypot, np.arctan2, np.logaddexp, np.logaddexp2, np.copysign, np.fmax, np.fmin])
+binary([np.remainder, np.fmod, np.divmod])
+binary(np.float_power, 0.3, 2, complex=True)
+record(np.ldexp, lambda d: call(x := d.array(), d.integers(d.broadcastable(x.shape), -3, 4)))
+record(np.heaviside, lambda d: call(d.integers(shape := d.shape(), -1, 2), d.array(shape)))
+record(np.angle, lambda d: call(d.array(complex=True), **d.some(deg=True)))
+record(np.sinc, lambda d: call(d.array(None, -1e-3, 1e-3)), label="near-zero")
+record(
+    [np.left_shift, np.right_shift, np.gcd, np.lcm],
+    lambda d: call(d.integers(shape := d.shape(), 1, 30), d.integers(shape, 1, 9)),
+)
+
+
+@record(np.clip)
+def _(d):
+    x, low, high = d.arrays(3)
+    low, high = d.one(low, -0.5, None), d.one(high, 0.7, None)
+    return call(x, low, high) if d.bool() else call(x, min=low, max=high)
+
+
+@record(np.nan_to_num, run=lambda f, x, **kwargs: f(x.copy(), **kwargs))
+def _(d):
+    x = d.array(complex=True)
+    x[d.mask(x.shape)] = d.one(np.nan, np.inf, -np.inf)
+    return call(x, posinf=3.0, neginf=-4.0, **d.some(nan=0.5, copy=False))

@@ -1,0 +1,202 @@
+"""The rest of NumPy's elementwise functions. In a rule, `g` is the cotangent and `y` is the output."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core.cotangents import Partial
+from ..core.dispatch import implements
+from ..core.modes import no_grad
+from ..core.op import OPS, Function, Kind, Op, Value
+from ..core.tensor import apply, operand
+from .axes import scalar_if_0d, unshared
+from .declare import array, elementwise
+from .elementwise import cast, keep, share_of_tie
+from .softmax import sigmoid
+
+LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
+
+elementwise(np.reciprocal, lambda g, y, _x: -(g * y) * y)
+elementwise(np.cbrt, lambda g, y, _x: g / (3 * y * y))
+elementwise(np.exp2, lambda g, y, _x: g * y * LN2)
+elementwise(np.expm1, lambda g, _y, x: g * np.exp(x))  # y + 1 would round the left tail to 0
+elementwise(np.log2, lambda g, _y, x: g / x / LN2)
+elementwise(np.log10, lambda g, _y, x: g / x / LN10)
+elementwise(np.tan, lambda g, y, _x: g * (1 + y * y))
+elementwise(np.sinh, lambda g, _y, x: g * np.cosh(x))
+elementwise(np.cosh, lambda g, _y, x: g * np.sinh(x))
+# (1 - x)(1 + x) keeps its digits near ±1, and cosh(y) does not overflow where 1 + x² does.
+elementwise(np.arcsin, lambda g, _y, x: g / np.sqrt((1 - x) * (1 + x)))
+elementwise(np.arccos, lambda g, _y, x: -g / np.sqrt((1 - x) * (1 + x)))
+elementwise(np.arctan, lambda g, _y, x: g / (1 + x * x))
+elementwise(np.arcsinh, lambda g, y, _x: g / np.cosh(y))
+elementwise(np.arccosh, lambda g, _y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+elementwise(np.arctanh, lambda g, _y, x: g / ((1 - x) * (1 + x)))
+elementwise(np.fabs, lambda g, _y, x: g * np.sign(x))
+elementwise(np.copysign, lambda g, y, a, _b: g * (np.sign(a) * np.sign(y)), None)
+elementwise(np.fmod, *OPS[np.remainder].rules)
+elementwise(np.ldexp, lambda g, _y, _a, n: np.ldexp(g, n), None)
+elementwise(np.heaviside, None, lambda g, _y, x, _at_zero: keep(g, x == 0))
+
+for _ufunc in (np.deg2rad, np.radians):
+    elementwise(_ufunc, lambda g, _y, _x: g * DEGREE)
+for _ufunc in (np.rad2deg, np.degrees):
+    elementwise(_ufunc, lambda g, _y, _x: g / DEGREE)
+for _integral in (np.left_shift, np.right_shift, np.gcd, np.lcm):
+    elementwise(_integral)
+
+
+def over_length(x: Value, length: Value) -> Value:
+    """x / length, but 0 where the length is 0: a norm has slope 0 at its kink."""
+    return x / np.where(length == 0, np.inf, length)
+
+
+def _over_squares(x: Value, a: Value, b: Value) -> Value:
+    length = np.hypot(a, b)  # a² + b² overflows long before the quotient underflows
+    return x / length / length
+
+
+elementwise(np.hypot, lambda g, y, a, _b: g * over_length(a, y), lambda g, y, _a, b: g * over_length(b, y))
+elementwise(
+    np.arctan2,
+    lambda g, _y, a, b: g * _over_squares(b, a, b),
+    lambda g, _y, a, b: g * _over_squares(-a, a, b),
+)
+
+
+def log_ratio(a: Value, b: Value, total: Value) -> Value:
+    """a - b, for parts of a sum of exponentials. A part at -inf weighs nothing, even if the total is -inf."""
+    return a - keep(cast(b, total.dtype), total != -np.inf)
+
+
+elementwise(
+    np.logaddexp,
+    lambda g, y, a, b: g * sigmoid(log_ratio(a, b, y)),
+    lambda g, y, a, b: g * sigmoid(log_ratio(b, a, y)),
+)
+elementwise(
+    np.logaddexp2,
+    lambda g, y, a, b: g * sigmoid(log_ratio(a, b, y) * LN2),
+    lambda g, y, a, b: g * sigmoid(log_ratio(b, a, y) * LN2),
+)
+
+
+def _unless(g: Value, loses: Value, ties: Value) -> Partial:
+    """A share of `g` for an argument that is not selected where it loses, and so may be NaN there."""
+    return Partial(share_of_tie(g, loses, ties), np.logical_not(loses))
+
+
+for _extreme in (np.fmax, np.fmin):
+    elementwise(
+        _extreme, lambda g, y, a, b: _unless(g, y != a, a == b), lambda g, y, a, b: _unless(g, y != b, a == b)
+    )
+
+
+def _bound(ufunc: np.ufunc, loses: Function) -> Op:
+    rules = (
+        lambda g, _y, a, b: _unless(g, loses(a, b), a == b),
+        lambda g, _y, a, b: _unless(g, loses(b, a), a == b),
+    )
+    return Op(ufunc.__name__, Kind.ELEMENTWISE, ufunc, rules)
+
+
+def _clip_by_low(g: Value, _y: Value, x: Value, low: Value, high: Value) -> Partial:
+    on_x, on_high = np.equal(low, x), np.equal(low, high)
+    return _unless(g, (low < x) | (low > high) | (on_x & on_high), on_x | on_high)
+
+
+_at_least, _at_most = _bound(np.maximum, np.less), _bound(np.minimum, np.greater)
+_clip = Op(
+    "clip",
+    Kind.ELEMENTWISE,
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    (
+        lambda g, _y, x, low, high: _unless(g, (x < low) | (x > high), (x == low) | (x == high)),
+        _clip_by_low,
+        lambda g, _y, x, low, high: _unless(g, (high > x) & (high > low), high == np.maximum(x, low)),
+    ),
+    composite=True,
+)
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Value:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("clip takes a_min and a_max, or min and max, but not both.")
+    a, low, high = array(a), a_min if min is None else min, a_max if max is None else max
+    if low is None:
+        return +a if high is None else apply(_at_most, a, high)
+    return apply(_at_least, a, low) if high is None else apply(_clip, a, low, high)
+
+
+@implements(np.float_power)
+def float_power(x: Any, p: Any) -> Value:
+    x, p = array(x), operand(p)
+    return cast(x, np.result_type(x, p, np.float64)) ** p
+
+
+@implements(np.divmod)
+def divmod_(a: Any, b: Any) -> tuple[Value, Value]:
+    return np.floor_divide(a, b), np.remainder(a, b)
+
+
+@implements(np.modf)
+def modf(x: Value) -> tuple[Value, Value]:
+    x = cast(x, np.result_type(x, np.float16))
+    return np.fmod(keep(x, ~np.isinf(x)), 1), np.trunc(x)
+
+
+def _sinc_derivative(x: Value, order: int) -> Value:
+    if not order:
+        return np.sinc(x)
+    z = np.pi * np.asarray(x)
+    near = np.abs(z) < 1  # the closed form cancels there, so the series takes over
+    far = np.where(near, 1, z)
+    sin, cos = np.sin(far), np.cos(far)
+    slope = sin / far
+    for n in range(1, order + 1):
+        slope = ((sin, cos)[n % 2] * (-1) ** (n // 2) - n * slope) / far
+    slope, z, series = np.asarray(slope), z[near], 0
+    for n in range(20, -1, -1):
+        series = series * z / (n + 1) + (1, 0, -1, 0)[(n + order) % 4] / (n + order + 1)
+    slope[near] = series
+    return slope * np.pi**order
+
+
+_sinc: Op = Op(
+    "sinc",
+    Kind.ELEMENTWISE,
+    _sinc_derivative,
+    (lambda g, _y, x, order: g * apply(_sinc, x, order=order + 1),),
+)
+
+
+@implements(np.sinc)
+def sinc(x: Value) -> Value:
+    return apply(_sinc, x, order=0)
+
+
+@implements(np.angle)
+def angle(z: Value, deg: bool = False) -> Value:
+    if z.dtype.kind == "c":
+        radians = np.arctan2(z.imag, z.real)
+    else:
+        with no_grad():  # 0 or π
+            radians = np.arctan2(0, z)
+    return radians / DEGREE if deg else radians
+
+
+@implements(np.nan_to_num, view=True)
+def nan_to_num(x: Value, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
+    def finite(x: Value) -> Value:
+        top = np.finfo(x.dtype).max
+        fills = nan, top if posinf is None else posinf, -top if neginf is None else neginf
+        for_nan, above, below = (cast(array(fill), x.dtype) for fill in fills)
+        return np.where(np.isfinite(x), x, np.where(np.isnan(x), for_nan, np.where(x > 0, above, below)))
+
+    kind = x.dtype.kind
+    result = finite(x.real) + 1j * finite(x.imag) if kind == "c" else finite(x) if kind == "f" else x
+    if not copy:
+        x[...] = result
+    return unshared(scalar_if_0d(result)) if copy else scalar_if_0d(x)
