@@ -94,6 +94,8 @@ class Trace(Layer):
         return Program(self.inputs, self.steps, [self.var(out) for out in outputs]).pruned()
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
+        if current_mode().trace is not self:
+            raise RuntimeError("jit cannot follow a function into another thread.")
         if op.composite and op.name not in self.keep:
             args = [box(value, node) if node else value for value, node in zip(values, nodes)]
             out = op.forward(*args, **kwargs)

@@ -57,7 +57,10 @@ def _call_ufunc(
     if others:
         raise TypeError(f"{ufunc.__name__} on Tensors does not support {', '.join(others)}=.")
     if dtype is not None and OPS[ufunc].rules:
-        args = tuple(np.astype(np.asarray(a) if np.isscalar(a) else a, dtype) for a in map(operand, args))
+        args = tuple(np.asarray(arg) if np.isscalar(arg) else operand(arg) for arg in args)
+        if not all(np.can_cast(arg.dtype, dtype, "same_kind") for arg in args):
+            raise TypeError(f"{ufunc.__name__} cannot cast its arguments to {np.dtype(dtype)}. Use astype.")
+        args = tuple(arg.astype(dtype) for arg in args)
     result = apply(OPS[ufunc], *args)
     return result if dtype is None else result.astype(dtype, copy=False)
 
@@ -72,6 +75,8 @@ def _call_with_out(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     result = call(function, *args, **kwargs)
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(f"Cannot store a result of dtype {result.dtype} in `out` of dtype {out.dtype}.")
+    if result.shape != out.shape and not isinstance(function, np.ufunc):
+        raise ValueError(f"Cannot store a result of shape {result.shape} in `out` of shape {out.shape}.")
     if where is not True:
         result = np.where(where, result, out)
     if isinstance(result, Tensor) and not isinstance(out, Tensor):

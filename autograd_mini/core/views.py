@@ -12,7 +12,7 @@ import numpy as np
 from .graph import EAGER, Graph, Node
 from .modes import changed_mode, current_mode
 from .op import FUNCTIONS, Function, Value
-from .tensor import Tensor, box, constant, is_leaf, live, node_is_traced
+from .tensor import Tensor, box, constant, is_leaf, layers_of, live, node_is_traced
 
 WHOLE: Any = object()
 
@@ -43,7 +43,8 @@ class View:
             tensor, view = view.base, view.base._view
         for tensor in reversed(behind):
             view = tensor._view
-            with changed_mode(paused=view.paused, trace=None):
+            is_traced = any(map(node_is_traced, layers_of(view.base)))  # or else it is outside any trace
+            with changed_mode(paused=view.paused, trace=current_mode().trace if is_traced else None):
                 fresh = view.replay(box(view.base._value, view.base._node))
             tensor._value, tensor._node, view.seen = fresh._value, fresh._node, view.writes[0]
 

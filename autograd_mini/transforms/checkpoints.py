@@ -139,6 +139,6 @@ def checkpoint(f: Function) -> Function:
                 raise RuntimeError("checkpoint's arguments cannot be written to. Start with `x = x.copy()`.")
             return unflatten(out_structure, map(tape.finish, outputs))
         finally:
-            tape.open = False
+            tape.open, tape.inputs, tape.steps = False, {}, []  # or the tape and its nodes would form a cycle
 
     return checkpointed
