@@ -6,6 +6,7 @@ from . import utils as utils
 from .activations import GELU, Identity, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
 from .convolution import AvgPool2d, Conv2d, MaxPool2d
 from .data import Minibatches
+from .files import load, save
 from .functional import *  # noqa: F403
 from .layers import Dropout, Embedding, Flatten, Linear
 from .losses import BCEWithLogitsLoss, CrossEntropyLoss, MSELoss
@@ -24,6 +25,6 @@ __all__ = [
     "BatchNorm", "BatchNorm1d", "BatchNorm2d", "LayerNorm",
     "GELU", "Identity", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
     "BCEWithLogitsLoss", "CrossEntropyLoss", "MSELoss",
-    "Minibatches", "clip_grad_norm_", "clip_grad_value_", "seed",
+    "Minibatches", "clip_grad_norm_", "clip_grad_value_", "load", "save", "seed",
 ]  # fmt: skip
 __all__ += functional.__all__

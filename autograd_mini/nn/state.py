@@ -1,5 +1,6 @@
 """State as named arrays, and the check that it fits before any of it is loaded."""
 
+import copy
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,14 @@ class StateDict(dict[str, NDArray[Any]]):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.streams: dict[str, list[int]] = {}
+
+    def state_dict(self) -> "StateDict":
+        """With this and `load_state_dict`, `nn.save` and `nn.load` treat a state like its owner."""
+        return copy.copy(self)
+
+    def load_state_dict(self, state: "StateDict") -> None:
+        self.update(matched(state, self))
+        self.streams = state.streams
 
 
 def fitted(value: Any, like: Any, name: str) -> NDArray[Any]:
