@@ -3,6 +3,7 @@
 No rewrite may turn a NaN or inf into a number, so `x * 0` and `x - x` stay.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..core.op import OPS, Kind, Op, Shape
 from ..ops.elementwise import CAST
-from ..ops.shapes import BROADCAST_TO
+from ..ops.shapes import BROADCAST_TO, _reshape
 from .program import Program, Var
 
 Rule = Callable[["Builder", Var], Var | None]
@@ -111,7 +112,12 @@ def _elementwise(b: Builder, var: Var) -> Var | None:
     """Fold constants, and broadcast after an elementwise op instead of before it."""
     assert var.op
     if any(arg.opname == "broadcast_to" for arg in var.args):
-        args = [b.as_result(a.args[0], Var(a.layer, a.args[0].shape, a.dtype)) if a.opname == "broadcast_to" else a for a in var.args]  # fmt: skip
+        args = [
+            b.as_result(a.args[0], Var(a.layer, a.args[0].shape, a.dtype))
+            if a.opname == "broadcast_to"
+            else a
+            for a in var.args
+        ]
         return b.broadcast(b.add(var.op, args, var, _common_shape(args), **var.kwargs), var.shape)
     if all(arg.value is not None for arg in var.args):
         with np.errstate(all="ignore"):
@@ -182,6 +188,18 @@ def _transposes(b: Builder, var: Var) -> Var | None:
     if (scaled := _scaled(x)) is not None and (b.move_scales or scaled[1].opname == "transpose"):
         return b.ufunc(np.multiply, var, scaled[0], b.add(var.op, [scaled[1]], var, axes=axes))
     return None
+
+
+@rule("scatter")
+def _scatter_everywhere(b: Builder, var: Var) -> Var | None:
+    """The cotangent of `x[:, None]` is only reshaped."""
+    whole = (None, ..., slice(None))
+    if any(type(key) is int or any(part not in whole for part in key) for key in var.kwargs["keys"]):
+        return None
+    if not var.shape or any(arg.size != var.size or arg.dtype != var.dtype for arg in var.args):
+        return None
+    pieces = [b.add(_reshape, [arg], var, shape=var.shape) for arg in var.args]
+    return functools.reduce(functools.partial(b.ufunc, np.add, var), pieces)
 
 
 @rule("sum")

@@ -1,0 +1,186 @@
+"""What `source` and `explain` share: a simplified program, laid out in named lines."""
+
+import contextlib
+import inspect
+from collections import Counter
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..core.inputs import ConversionError
+from ..core.op import Function, Kind
+from ..core.tensor import Tensor
+from ..ops.shapes import _transpose
+from ..transforms.trees import flatten, lists_or_arrays, paths
+from .calls import TracedCall
+from .naming import Observer, distinct
+from .program import Program, Var
+from .signatures import is_traced, normalised
+from .simplify import simplify
+
+MAX_OPS_IN_A_LINE = 4
+ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus")
+
+
+def bind(f: Function, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    # A built-in may have no signature or refuse its own defaults, and a decorator may take other arguments.
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(inspect.unwrap(f), np.ufunc):
+            return inspect.signature(f).bind(*args, **kwargs)
+    return inspect.signature(lambda *args, **kwargs: None).bind(*args, **kwargs)
+
+
+def subscript(key: Any, show: Callable[[Any], str] = repr) -> str:
+    """An index as it is typed."""
+
+    def part(p: Any) -> str:
+        if type(p) is not slice:
+            return "..." if p is Ellipsis else show(p)
+        return ":".join("" if n is None else str(n) for n in (p.start, p.stop, p.step)[: 2 + bool(p.step)])
+
+    return ", ".join(map(part, key)) or "()"
+
+
+class Listing:
+    """`f(*args, **kwargs)` as a program. A path is a parameter's name, then the keys that lead to a leaf."""
+
+    def __init__(self, f: Function, args: Any, kwargs: Any, keep: Collection[str] = ()) -> None:
+        """`keep` names the composite ops to leave whole. With it, scalars also stay where they were."""
+        lists_or_arrays(lambda given: self._trace(f, given, kwargs, keep), args)
+        call, seen = self.call, self.seen
+        if any(state.written for state in call.states):
+            raise RuntimeError(
+                "A function that writes to an outside Tensor cannot be printed. Return the new value."
+            )
+        places = paths(flatten(self.bound.arguments)[1])
+        self.fixed = {path: leaf for path, leaf, t in zip(places, call.leaves, call.traced) if not t}
+        self.inputs = {
+            path: call.variables.get(i) or call.trace.states[id(leaf)].initial._node
+            for i, (path, leaf) in enumerate(zip(places, call.leaves))
+            if call.traced[i]
+        }
+        self.paths = {var: path for path, var in self.inputs.items()}
+        self.examples = {var: call.leaves[i] for i, var in call.variables.items()}
+        for state in call.states:
+            self.examples[state.initial._node] = state.tensor._peek()
+            if state.leaf and state.leaf.initial:
+                self.examples[state.leaf.initial] = state.leaf.original.grad
+        program = call.program()
+        arrays, count = iter(program.outputs), len(call.results)
+        outputs = [
+            next(arrays) if isinstance(x, Tensor | np.ndarray) else call.trace.var(x) for x in call.results
+        ]
+        constants = self._name_constants(program)
+        before = [*program.inputs, *constants, *program.steps]
+        # Asking for every variable as an output tells what has become of each.
+        program = simplify(program._replace(outputs=outputs + before), move_scales=not keep)
+        after = dict(zip(before, program.outputs[count:]))
+        self.program = program._replace(outputs=program.outputs[:count]).pruned()
+        self.chosen = {after[v]: name for v, name in reversed(seen.chosen.items()) if v in after}
+        self.chosen |= {var: str(var.name) for var in after.values() if var.name}
+        self.hinted = {after[v]: name for v, name in reversed(seen.hinted.items()) if v in after}
+        pairs = [(after[g], after[x]) for g, x in seen.cotangents.values() if g in after and x in after]
+        merged = Counter(after.get(x) for _, x in seen.cotangents.values())  # these have only a part each
+        pairs = [(g, x) for g, x in pairs if merged[x] == 1 and x.op]
+        layers = [(g, x) for g, x in pairs if g.shape and _is_product(x)]
+        pairs = layers + [(after[g], x) for g, x in seen.gradients(outputs)] + pairs
+        forward = {after[var] for var in before if var not in seen.backward_steps}
+        self.owner = {g: x for g, x in reversed(pairs) if g not in forward and g.op}
+        """For a cotangent, the value that it belongs to."""
+        self.errors = {g for g, _ in layers if g in self.owner}
+        """The cotangents of products: the δ of each layer."""
+
+    def _trace(self, f: Function, args: Any, kwargs: Any, keep: Collection[str]) -> None:
+        self.bound = bind(f, args, kwargs)
+        self.bound.apply_defaults()
+        leaves, structure = flatten((self.bound.args, self.bound.kwargs))
+        leaves, first = list(map(normalised, leaves)), len(flatten(args[:1])[0])
+        # A number that steers Python, such as an axis or a depth, has to become part of the program.
+        for settings in ((), (int,), (int, float)):
+            traced = [is_traced(x) and (i < first or type(x) not in settings) for i, x in enumerate(leaves)]
+            self.seen = Observer()
+            try:
+                self.call = TracedCall(partial(self.seen.run, f), structure, leaves, traced, keep)
+                return
+            except (ConversionError, TypeError):
+                if float in settings or not any(
+                    t and type(x) in (int, float) for x, t in zip(leaves[first:], traced[first:])
+                ):
+                    raise
+
+    def _name_constants(self, program: Program) -> list[Var]:
+        """A constant array takes the name of an equal one, or becomes the transpose of another."""
+        constants = [
+            arg for step in program.steps for arg in step.args if arg.value is not None and arg.size > 1
+        ]
+        constants = [var for var in dict.fromkeys(constants) if (var.value != var.value.flat[0]).any()]
+        shapes = {shape for var in constants for shape in (var.shape, var.shape[::-1])}
+        names: dict[Any, str | None] = {
+            _content(x): name for name, x in reversed(self.seen.arrays.values()) if x.shape in shapes
+        }
+        for place, var in enumerate(constants):
+            if var.ndim == 2 and _content(var.value) not in names and _content(var.value.T) in names:
+                constants[place] = base = Var.constant(var.layer, var.value.T)
+                var.op, var.args, var.kwargs, var.value = _transpose, (base,), {"axes": (1, 0)}, None
+                program.steps.insert(0, var)
+            if name := names.setdefault(_content(constants[place].value), None):
+                self.seen.chosen[constants[place]] = name
+        return constants
+
+    def leaves(self) -> list[Var]:
+        """The arguments, then the captured Tensors and the constants that are used."""
+        used = [*(arg for step in self.program.steps for arg in step.args), *self.program.outputs]
+        return list(dict.fromkeys([*self.paths, *(var for var in used if not var.op)]))
+
+    def lines(self, required: Callable[[Var], bool], slight: Callable[[Var], bool]) -> list[Var]:
+        """The steps that get a line. The others are written out where they are used, slight ones even twice."""
+        uses = Counter(arg for step in self.program.steps for arg in step.args) + Counter(
+            self.program.outputs
+        )
+        owners: set[Var] = set()
+        for _ in range(2):  # once a cotangent has a line, its value needs one too
+            ops: Counter[Var] = Counter()
+            lines = []
+            for step in self.program.steps:
+                ops[step] = (not slight(step)) + sum(ops[arg] for arg in step.args)
+                wanted = (
+                    uses[step] > 1 or step in self.errors or step in owners or ops[step] > MAX_OPS_IN_A_LINE
+                )
+                if required(step) or step in self.chosen or (wanted and ops[step]):
+                    lines.append(step)
+                    ops[step] = 0
+            owners = {self.owner[g] for g in lines if g in self.owner}
+        return lines
+
+    def names(self, variables: list[Var], clean: Callable[[str], str], taken: set[str]) -> dict[Var, str]:
+        """A name of its own for each variable: the user's, or else the customary one."""
+        plain = {var: clean(path[0]) for var, path in self.paths.items() if len(path) == 1 and not var.name}
+        taken |= set(plain.values())
+        unnamed = {path[0] for var, path in self.paths.items() if var not in self.chosen}
+        wishes, numbered = {}, set()
+        for var in (var for var in variables if var not in plain):
+            wish, path = self.chosen.get(var), self.paths.get(var)
+            if path and not var.name and (isinstance(path[-1], str) or path[0] in unnamed):
+                wish = [key for key in path if isinstance(key, str)][-1]
+            elif not wish and (_is_product(var) or var.opname in ACTIVATIONS) and var.shape:
+                wish = "x" if _is_product(var) else "h"
+                numbered.add(var)
+            wishes[var] = clean(wish or self.hinted.get(var) or ("t" if var.op else "c"))
+        return plain | distinct(wishes, taken, numbered)
+
+
+def is_view(step: Var) -> bool:
+    """Whether `step` is `x.T` or a slice, which reads better than any name."""
+    return (step.opname == "transpose" and step.ndim == 2) or (step.opname == "index" and not step.args[1:])
+
+
+def _is_product(var: Var) -> bool:
+    """Whether `var` is a product, perhaps plus a bias."""
+    parts = var.args if var.opname == "add" else [var]
+    return any(part.op and part.op.kind is Kind.PRODUCT for part in parts)
+
+
+def _content(array: Any) -> Any:
+    return array.dtype, array.shape, array.tobytes()
