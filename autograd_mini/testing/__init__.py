@@ -1,6 +1,17 @@
 """Checks on gradients. Only `check_op` and `strategies` need Hypothesis."""
 
+import importlib
+from typing import Any
+
+from .backprop import check_backprop
 from .differences import KinkError
 from .gradients import gradcheck
+from .properties import check_op
 
-__all__ = ["KinkError", "gradcheck"]
+__all__ = ["KinkError", "check_backprop", "check_op", "gradcheck"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "strategies":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.strategies")

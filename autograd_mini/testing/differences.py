@@ -18,7 +18,6 @@ RESOLUTION = 3e-4  # an estimate this sharp would show an error of 0.1%
 MARGIN = 4  # a claim may be this many estimated errors away
 RATIO = 2.3  # between rungs; a power of two would make their rounding errors alike
 SMALLEST_STEP = 1e-11
-RESIDUE = 1e-13  # what cancellation in a rule may leave of a slope that is exactly zero
 
 
 class KinkError(AssertionError):
@@ -57,18 +56,25 @@ def _judge_ladder(
     """The first axis runs over the rungs, from coarse to fine."""
     flat = (ahead == 0) & (behind == 0)
     tiny = 1e-5 * np.maximum(size, 1)
-    # A function that rounds inside is a staircase, and flat on a fine enough scale.
+    # A function that rounds inside is a staircase, flat on a fine scale. A relu is flat on a coarse one too.
     stair = np.maximum(*(np.where(abs(side) > 0, abs(side), np.inf).min(0) for side in (ahead, behind)))
-    noise = np.maximum(eps * size, np.where(flat[-1] & (stair < tiny), stair / RATIO, 0)) / 2
+    plateau = (claim == 0) & np.any(flat & (steps > 1e-2), 0)
+    noise = np.maximum(eps * size, np.where(flat[-1] & (stair < tiny) & ~plateau, stair / RATIO, 0)) / 2
     slopes, errors = _extrapolate((ahead - behind) / (2 * steps), 2, steps, noise)
     kinks, kink_errors = _extrapolate((ahead + behind) / steps, 1, steps, 4 * noise)
 
     smooth = abs(kinks) <= RTOL * abs(slopes) + kink_errors
-    sharp = errors <= np.maximum(RESOLUTION * abs(claim), 2 * errors.min(0))
-    agrees = abs(slopes - claim) <= RTOL * abs(slopes) + errors + RESIDUE * flat[: len(slopes)]
+    # Rungs too coarse for the function can agree with each other. A finer one then contradicts them.
+    floor = np.fmax.accumulate((slopes - 2 * errors)[::-1])[::-1]
+    ceiling = np.fmin.accumulate((slopes + 2 * errors)[::-1])[::-1]
+    doubt = np.where((slopes + errors < floor) | (slopes - errors > ceiling), np.inf, errors)
+    sharp = (errors <= RESOLUTION * abs(claim)) | (doubt <= 2 * doubt.min(0))
+    # Rules round too, and cancellation in them may leave a little of a slope that is exactly zero.
+    residue = 16 * eps * np.maximum(abs(np.where(np.isfinite(claim), claim, 0)).max(), flat[: len(slopes)])
+    agrees = abs(slopes - claim) <= RTOL * abs(slopes) + errors + residue
     moved = abs(ahead) + abs(behind)
-    broken = np.isinf(errors.min(0)) | ((moved[-1] > tiny) & (2 * moved[-1] > moved[-4]))
-    best = errors.argmin(0), np.arange(len(claim))
+    broken = np.isinf(doubt.min(0)) | ((moved[-1] > tiny) & (2 * moved[-1] > moved[-4]))
+    best = doubt.argmin(0), np.arange(len(claim))
     return Verdict(
         np.any(smooth & sharp & agrees, 0) & ~broken,
         slopes[best],

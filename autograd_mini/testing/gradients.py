@@ -131,7 +131,7 @@ class _Check:
         claimed, slope, kink = claim[row] / unit, verdict.slope[row] / unit, verdict.kink[row] / abs(unit)
         if kink == 0:
             return AssertionError(
-                f"{what} is wrong. {mode} mode gives {claimed:.7g}, but finite differences give {slope:.7g}."
+                f"{what} is wrong. {mode} mode gives {claimed + 0:.7g}, but finite differences give {slope + 0:.7g}."
             )
         reason = (
             "the function jumps there, or its domain ends"

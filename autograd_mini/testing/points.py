@@ -63,7 +63,7 @@ def argument_names(f: Function, count: int) -> list[str]:
     return (names + [f"args[{i}]" for i in range(len(names), count)])[:count]
 
 
-def _kind(leaf: Any) -> str:
+def kind(leaf: Any) -> str:
     if isinstance(leaf, Tensor):
         return leaf.dtype.kind
     return np.asarray(leaf).dtype.kind if np.isscalar(leaf) or hasattr(leaf, "__array__") else "O"
@@ -80,9 +80,9 @@ class Point:
         with no_grad():
             outputs, structure = flatten(f(*map(Tensor, self.inputs)))
         self.output_names = ["output" + subscripts(path) for path in paths(structure)]
-        if not outputs or any(_kind(out) not in "biufc" for out in outputs):
+        if not outputs or any(kind(out) not in "biufc" for out in outputs):
             raise TypeError("The function must return numbers: an array, or containers of arrays.")
-        self.outputs = [plain(out) if _kind(out) in "fc" else widened(plain(out)) for out in outputs]
+        self.outputs = [plain(out) if kind(out) in "fc" else widened(plain(out)) for out in outputs]
         self.y = packed(self.outputs)
         self.eps = max(float(np.finfo(out.dtype).eps) for out in [*self.outputs, self.y])
 
@@ -91,10 +91,10 @@ class Point:
         """`f` as a function of its floating-point leaves or, if it has none, of its first argument."""
         leaves, structure = flatten(tuple(args))
         routes, names = paths(structure), argument_names(f, len(args))
-        chosen = [i for i, leaf in enumerate(leaves) if _kind(leaf) in "fc"]
+        chosen = [i for i, leaf in enumerate(leaves) if kind(leaf) in "fc"]
         inputs = [plain(leaves[i]) for i in chosen]
         if not chosen:
-            chosen = [i for i, leaf in enumerate(leaves) if routes[i][0] == 0 and _kind(leaf) in "iu"]
+            chosen = [i for i, leaf in enumerate(leaves) if routes[i][0] == 0 and kind(leaf) in "iu"]
             inputs = [widened(plain(leaves[i])) for i in chosen]
         if not chosen:
             raise TypeError("There is nothing to differentiate. Pass floating-point numbers or arrays.")
