@@ -26,8 +26,9 @@ ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus")
 
 def bind(f: Function, args: Any, kwargs: Any) -> inspect.BoundArguments:
     # A built-in may have no signature or refuse its own defaults, and a decorator may take other arguments.
-    with contextlib.suppress(TypeError, ValueError):
-        if not isinstance(inspect.unwrap(f), np.ufunc):
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        inner = inspect.unwrap(f)
+        if not isinstance(inner, np.ufunc) and str(inner.__module__).split(".")[0] != "numpy":
             return inspect.signature(f).bind(*args, **kwargs)
     return inspect.signature(lambda *args, **kwargs: None).bind(*args, **kwargs)
 

@@ -75,8 +75,8 @@ class Preamble:
         self.helpers: list[str] = []
         self.names: dict[Any, str] = {}
 
-    def literal(self, value: Any) -> str:
-        """An expression for `value`, or else a TypeError."""
+    def literal(self, value: Any, title: str = "helper") -> str:
+        """An expression for `value`, or else a TypeError. `title` names it if it is a lambda."""
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
             return _array(value)
         if type(value) in (bool, int, float, complex):
@@ -89,6 +89,7 @@ class Preamble:
             return sequence(list(map(self.literal, value)), type(value))
         if isinstance(value, dict):
             return "{" + ", ".join(f"{self.literal(k)}: {self.literal(v)}" for k, v in value.items()) + "}"
+        value = value.__wrapped__ if hasattr(value, "cache_info") else value
         name = getattr(value, "__name__", "")
         if isinstance(getattr(value, "__self__", None), np.ufunc):
             return f"{self.literal(value.__self__)}.{name}"
@@ -104,7 +105,7 @@ class Preamble:
             if name and getattr(sys.modules.get(module), name, None) is value:
                 return f"{self._module(module)}.{name}"
         if isinstance(value, types.FunctionType) and value.__module__.split(".")[0] not in ("numpy", "scipy"):
-            return self.names.get(value) or self._helper(value)
+            return self.names.get(value) or self._helper(value, name.replace("<lambda>", title))
         raise TypeError(f"{name or type(value).__name__} is not plain NumPy")
 
     def _module(self, name: str) -> str:
@@ -115,9 +116,9 @@ class Preamble:
             self.imports.add(f"import {name}" + f" as {self.names[name]}" * (self.names[name] != name))
         return self.names[name]
 
-    def _helper(self, function: types.FunctionType) -> str:
+    def _helper(self, function: types.FunctionType, title: str) -> str:
         """Copy a function's code, with whatever it reads from outside written in place."""
-        self.names[function] = name = distinct({0: "_" + identifier(function.__name__)}, self.taken)[0]
+        self.names[function] = name = distinct({0: "_" + identifier(title)}, self.taken)[0]
         code, definition = function.__code__, _definition(function)
         cells = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ())))
         outside = function.__globals__ | cells
@@ -133,7 +134,7 @@ class Preamble:
         for node in (node for statement in body for node in ast.walk(statement)):
             if isinstance(node, ast.Name) and node.id in outside:
                 text = self.literal(outside[node.id])
-                node.id = f"({text})" if text[0] in "-0123456789" else text
+                node.id = f"({text})" if text[0] == "-" or text.isdigit() else text
         arguments, keywords = definition.args, function.__kwdefaults__ or {}
         arguments.defaults = [ast.Name(self.literal(x)) for x in function.__defaults__ or ()]
         arguments.kw_defaults = [

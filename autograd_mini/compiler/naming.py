@@ -77,6 +77,10 @@ class Observer(list[Var]):
             code = frame.f_code
             package, _, module = str(frame.f_globals.get("__name__")).partition(".")
             ours = package in (_PACKAGE, "numpy") and not code.co_filename.startswith("<doctest")
+            if code.co_name == "forward":  # a layer's parameters go by their attributes
+                for name, value in getattr(frame.f_locals.get("self"), "__dict__", {}).items():
+                    if state := current_mode().trace.states.get(id(value)):
+                        self.hinted.setdefault(state.initial._node, name)
             if ours and (not module.startswith("ops.") or module == "ops.indexing"):
                 continue
             scope = dict(frame.f_locals)

@@ -283,7 +283,7 @@ class _Writer:
             if step.op.foreign:
                 function, texts, options = self.unwrapped(function, texts)
             texts += [f"{key}={self.literal(value)}" for key, value in options.items()]
-            return f"{self.literal(function)}({', '.join(texts)})"
+            return f"{self.literal(function, step.op.name)}({', '.join(texts)})"
         except TypeError as error:
             raise TypeError(f"source cannot write the op {step.op.name!r} in NumPy: {error}.") from None
 

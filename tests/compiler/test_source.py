@@ -250,6 +250,20 @@ def test_backward_and_checkpoints():
     )
 
 
+def test_layers():
+    model = nn.Sequential(nn.Linear(3, 4), nn.GELU(), nn.Linear(4, 2))
+    f = ag.value_and_grad(lambda X: np.sum(model(X)))
+    code = ag.source(f, X)
+    assert "X @ weight1.T + bias1" in code
+    with ag.no_grad():
+        checks.assert_same(load(code)(-X), [checks.plain(x) for x in f(-X)])
+
+
+def test_numpys_own_functions():
+    checks.assert_same(written(ag.grad(np.sum), V)(V), np.ones(3))
+    checks.assert_same(written(np.tanh, V)(-V), np.tanh(-V))
+
+
 def test_a_long_chain():
     def f(x):
         for _ in range(1100):
