@@ -42,7 +42,7 @@ _OPERATORS = {
 def _in_python(op: Op, values: list[Value]) -> Op:
     """An operator on Python numbers follows Python's rules, which are NumPy's only for arithmetic on floats."""
     function = getattr(operator, _OPERATORS[op.name])
-    if op.forward is function and type(function(*values)) is float and float in map(type, values):
+    if op.name in ("add", "subtract", "multiply", "negative") and float in map(type, values):
         return op
     return Op(op.name, Kind.OPAQUE, function, op.rules)
 
@@ -121,7 +121,8 @@ class Trace(Layer):
     def reveal(self, node: Any, what: str) -> None:
         if self.open and node.value is None:
             raise ConversionError(
-                f"{what} needs numbers, but under jit they differ from call to call. Choose with np.where, "
+                f"{what} needs numbers, but under jit they differ from call to call. "
+                "Choose with np.where, write Tensor(a)[t] for a[t], "
                 "stay with NumPy functions (np.stack, np.zeros(n, like=x)), or list the argument in static_argnums."
             )
 

@@ -243,6 +243,8 @@ def apply(op: Op, *args: Value, **kwargs: Any) -> Value:
                 layered = True
         elif type(value) is _ndarray:
             outside = True
+            if value.dtype.kind not in "fibuc":
+                return apply(op, *map(operand, args), **kwargs)
         elif type(value) not in NUMBERS:
             return apply(op, *map(operand, args), **kwargs)
         values.append(value)
@@ -310,8 +312,6 @@ def _apply_layered(op: Op, args: tuple[Value, ...], kwargs: dict[str, Any], mode
                 value, constants = value._value, True
             if isinstance(value, Tensor) and (layer is None or value._node.layer.level > layer.level):
                 layer = value._node.layer
-        elif type(value) is not _ndarray and type(value) not in NUMBERS:
-            return apply(op, *map(operand, args), **kwargs)
         values.append(value)
     nodes = [v._node if isinstance(v, Tensor) and v._node.layer is layer else None for v in values]
     values = [v._value if node else alias(v) for v, node in zip(values, nodes)]
@@ -332,11 +332,8 @@ def _apply_layered(op: Op, args: tuple[Value, ...], kwargs: dict[str, Any], mode
 
 
 def _untracked(op: Op, out: Value) -> Value:
-    kind = out.dtype.kind
-    if kind not in "fcbiu":
-        raise TypeError(f"{op.name} needs numeric data, but its arguments gave dtype {out.dtype}.")
     # Comparisons and argmax give plain arrays, which can index other plain arrays.
-    return out if kind in "biu" and not op.rules else constant(out)
+    return out if not op.rules and out.dtype.kind in "biu" else constant(out)
 
 
 def _naming_shapes(error: ValueError, op: Op, values: list[Value]) -> ValueError:

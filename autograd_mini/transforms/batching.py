@@ -60,7 +60,8 @@ class Batch(Layer):
                 "This Tensor stood for a whole batch inside vmap. Return it from the function instead."
             )
         raise ConversionError(
-            f"{what} needs one value, but vmap has one for each example. Use np.where to choose."
+            f"{what} needs one value, but vmap has one for each example. "
+            "Choose with np.where, and write Tensor(a)[t] for a[t]."
         )
 
 
@@ -112,8 +113,16 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             raise ValueError(f"vmap needs mapped axes of one length, but got {sorted(sizes)}.")
         batch = Batch(sizes.pop())
         try:
-            for i, value in inputs.items():
-                leaves[i] = batch.box(value)
+            for i, leaf in enumerate(
+                leaves
+            ):  # an unmapped array is a Tensor too, so that a batch can index it
+                leaves[i] = (
+                    batch.box(inputs[i])
+                    if i in inputs
+                    else Tensor(leaf)
+                    if type(leaf) is np.ndarray
+                    else leaf
+                )
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
             outputs, out_structure = flatten(f(*unflatten(structure, leaves), **kwargs))
             if any(tensor._node is not node for tensor, node in given.values()):

@@ -47,6 +47,8 @@ def supported(dtype: DType) -> bool:
 def formula(step: Var, args: list[Expr]) -> Expr | None:
     """The expression for an elementwise step, or None to leave it to NumPy."""
     name, dtype = step.opname or "", step.dtype
+    if dtype.kind in "iu" and dtype != INDEX and any(arg.weak and arg.value is None for arg in step.args):
+        return None  # NumPy checks that the Python integer fits
     if name == "astype":
         return converted(args[0], dtype)
     if name == "where":
