@@ -148,7 +148,7 @@ def roll(a: Value, shift: Any, axis: Any = None) -> Value:
             a = take(a, np.arange(n) - steps, i, mode="wrap")
         elif n and (cut := -int(steps) % n):
             a = np.concatenate([along(a, i, cut), along(a, i, None, cut)], i)
-    return a
+    return a.copy()
 
 
 def _stretched(x: Value, narrow: Shape, wide: Shape, shape: Shape) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.modes import no_grad
 from ..core.op import Shape, Value
-from ..core.tensor import Tensor, alias, numbers
+from ..core.tensor import Tensor, numbers
 from ..core.views import link
 
 
@@ -63,4 +63,4 @@ def plain(x: Any, function: str) -> Any:
 
 def unshared(result: Value) -> Value:
     """The result of a function that gives a view for some arguments, where it gives a copy."""
-    return link(alias(result), alias(result)) if isinstance(result, Tensor) else result
+    return link(result.copy(), result.copy()) if isinstance(result, Tensor) else result

@@ -106,5 +106,5 @@ def cross(
         raise ValueError(f"cross needs vectors of length 3 or 2, not {a.shape[-1]} and {b.shape[-1]}.")
     u, v = ([x[..., i] if i < x.shape[-1] else 0 for i in range(3)] for x in (a, b))
     if a.shape[-1] == b.shape[-1] == 2:
-        return (u[0] * v[1] - u[1] * v[0])[...]
+        return array(u[0] * v[1] - u[1] * v[0])[...]
     return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.dispatch import implements
 from ..core.inputs import as_array
 from ..core.op import Function, Value
-from ..core.tensor import Tensor, alias, constant
+from ..core.tensor import Tensor, constant, operand
 from .assembly import with_ndim
 from .axes import unshared
 from .declare import array
@@ -36,7 +36,7 @@ implements(np.empty)(_as_constant(np.zeros))
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Value:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Value:
     value = array(fill_value)
     zeros = np.zeros(shape, value.dtype if dtype is None else dtype, order, device=device)
     return _tensor(assigned(zeros, ..., value))
@@ -78,7 +78,7 @@ def array_(
     if copy is False:
         raise ValueError("These data cannot become a Tensor of that dtype without a copy.")
     x = with_ndim(x, ndmin)
-    return unshared(_tensor(x if x.ndim else alias(x[...])))
+    return unshared(_tensor(x if x.ndim else x[...]))
 
 
 @implements(np.asarray, np.asanyarray, view=True)
@@ -125,8 +125,8 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Value:
-    if not isinstance(base, int | float):
-        base = array(base)
+    base = operand(base)
+    if np.ndim(base):
         start, stop = (with_ndim(array(x), base.ndim) for x in (start, stop))
     samples = np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
     return samples if dtype is None else cast(samples, np.dtype(dtype))

@@ -148,8 +148,9 @@ def einsum(
 ) -> Value:
     """`optimize` and `order` choose how NumPy works and lays out memory, which no result here depends on."""
     terms, output = _parse(operands)
-    is_view = len(terms) == 1 and dtype is None and set(terms[0].labels) == set(output)
-    dtype = np.result_type(*(x.dtype for x, _ in terms)) if dtype is None else np.dtype(dtype)
+    is_view = len(terms) == 1 and set(terms[0].labels) == set(output)
+    if dtype is None or is_view:  # NumPy's views keep their dtype
+        dtype = np.result_type(*(x.dtype for x, _ in terms))
     if not all(np.can_cast(x.dtype, dtype, casting) for x, _ in terms):
         raise TypeError(f"einsum cannot cast its operands to {dtype} by the rule {casting!r}.")
     terms = [_diagonals(Term(cast(x, dtype), labels)) for x, labels in terms]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dispatch import implements
-from ..core.op import Function, Value
+from ..core.op import FUNCTIONS, Function, Value
 from .declare import array
 from .elementwise import cast
 from .softmax import logsumexp
@@ -19,10 +19,13 @@ def _logaddexp_reduce(
 
 
 def _reduce(function: Function) -> Function:
-    def reduce(array: Value, axis: Any = 0, dtype: Any = None, **kwargs: Any) -> Value:
+    def reduce(a: Any, axis: Any = 0, dtype: Any = None, **kwargs: Any) -> Value:
+        ours = FUNCTIONS.get(
+            function, function
+        )  # NumPy's own would come back here, if only `where` is a Tensor
         if dtype is None:
-            return function(array, axis, **kwargs)
-        return cast(function(cast(array, dtype), axis, **kwargs), dtype)
+            return ours(array(a), axis, **kwargs)
+        return cast(ours(cast(array(a), dtype), axis, **kwargs), dtype)
 
     return reduce
 

@@ -93,9 +93,10 @@ def pad(array: Value, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> 
         )
         if before or after:
             x = np.concatenate([*before, x, *after], axis)
-    return x
+    return x.copy()
 
 
 def _pairs(option: Any, ndim: int) -> Value:
     """An option for each side of each axis."""
-    return np.broadcast_to(option if option is None or isinstance(option, str) else array(option), (ndim, 2))
+    options = np.array(option) if option is None or isinstance(option, str) else array(option)
+    return np.broadcast_to(options, (ndim, 2))

@@ -18,6 +18,12 @@ from .indexing import Scattered, assigned, getitem
 from .reductions import no_positional_out
 
 
+def _read(x: Value, key: Any) -> Value:
+    """`x[key]`, also where `x` is a plain array and the key has Tensors."""
+    parts = (x, *key) if type(key) is tuple else (x, key)
+    return getitem(x, key) if any(isinstance(part, Tensor) for part in parts) else x[key]
+
+
 def _indices(indices: Any, length: int, mode: str) -> Value:
     indices = array(indices)
     if indices.dtype == bool or not indices.size:
@@ -32,7 +38,7 @@ def take(a: Value, indices: Any, axis: int | None = None, out: None = None, mode
     no_positional_out(out)
     a = a.reshape(a.size) if axis is None or not a.ndim else a
     axis = normalize_axis_index(axis or 0, a.ndim)
-    return getitem(a, (*[slice(None)] * axis, _indices(indices, a.shape[axis], mode)))
+    return _read(a, (*[slice(None)] * axis, _indices(indices, a.shape[axis], mode)))
 
 
 def _key_along(a: Value, indices: Value, axis: int) -> tuple[Value, ...]:
@@ -49,7 +55,7 @@ def _key_along(a: Value, indices: Value, axis: int) -> tuple[Value, ...]:
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Value:
     arr = array(arr).reshape(-1) if axis is None else array(arr)
-    return getitem(arr, _key_along(arr, array(indices), axis or 0))
+    return _read(arr, _key_along(arr, array(indices), axis or 0))
 
 
 def _put_flat(a: Value, key: Any, values: Any) -> None:
@@ -93,7 +99,7 @@ def summed_at(values: Value, places: Value, length: int) -> Value:
 
 
 def _add_at(a: Value, indices: Any, b: Any) -> None:
-    places = getitem(np.arange(a.size).reshape(a.shape), indices)
+    places = _read(np.arange(a.size).reshape(a.shape), indices)
     b = array(b)
     b = np.broadcast_to(cast(b, np.result_type(a.dtype, b.dtype)), places.shape)
     a[...] = a + summed_at(b, array(places), a.size).reshape(a.shape)
@@ -148,14 +154,18 @@ def choose(a: Any, choices: Sequence[Any], out: None = None, mode: str = "raise"
     return scalar_if_0d(select([index == i for i in range(len(choices))], choices, False))
 
 
+def _lower_triangle(m: Value, k: int) -> Value:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @implements(np.triu)
 def triu(m: Value, k: int = 0) -> Value:
-    return keep(m, ~np.tri(*m.shape[-2:], k=k - 1, dtype=bool))
+    return keep(m, ~_lower_triangle(m, k - 1))
 
 
 @implements(np.tril)
 def tril(m: Value, k: int = 0) -> Value:
-    return keep(m, np.tri(*m.shape[-2:], k=k, dtype=bool))
+    return keep(m, _lower_triangle(m, k))
 
 
 @implements(np.diagonal, view=True)

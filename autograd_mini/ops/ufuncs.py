@@ -39,10 +39,10 @@ elementwise(np.fmod, *OPS[np.remainder].rules)
 elementwise(np.ldexp, lambda g, _y, _a, n: np.ldexp(g, n), None)
 elementwise(np.heaviside, None, lambda g, _y, x, _at_zero: keep(g, x == 0))
 
-for _ufunc in (np.deg2rad, np.radians):
-    elementwise(_ufunc, lambda g, _y, _x: g * DEGREE)
-for _ufunc in (np.rad2deg, np.degrees):
-    elementwise(_ufunc, lambda g, _y, _x: g / DEGREE)
+for _to_radians in (np.deg2rad, np.radians):
+    elementwise(_to_radians, lambda g, _y, _x: g * DEGREE)
+for _to_degrees in (np.rad2deg, np.degrees):
+    elementwise(_to_degrees, lambda g, _y, _x: g / DEGREE)
 for _integral in (np.left_shift, np.right_shift, np.gcd, np.lcm):
     elementwise(_integral)
 
@@ -125,6 +125,9 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("clip takes a_min and a_max, or min and max, but not both.")
     a, low, high = array(a), a_min if min is None else min, a_max if max is None else max
+    if a.dtype.kind in "iu":  # a bound that the dtype cannot hold is no bound
+        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
     if low is None:
         return +a if high is None else apply(_at_most, a, high)
     return apply(_at_least, a, low) if high is None else apply(_clip, a, low, high)

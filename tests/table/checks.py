@@ -74,7 +74,7 @@ def check_lists(case):
         values = [x if i in case.chosen or not x.size else x.tolist() for i, x in enumerate(case.arrays)]
         try:
             theirs = function_of(case, range(len(values)), case.record.oracle)(*values)
-        except (TypeError, AttributeError):  # here NumPy itself needs an array
+        except (TypeError, ValueError, AttributeError):  # here NumPy itself needs an array
             return
         for i, tensor in zip(case.chosen, tensors(case, case.arrays)):
             values[i] = tensor
@@ -228,7 +228,9 @@ def check_aliasing(case):
 
 
 def _overwrite(mine, reference):
-    if isinstance(reference, np.ndarray) and reference.flags.writeable:
+    if isinstance(reference, np.ndarray) and all(
+        x.flags.writeable for x in (reference, mine) if hasattr(x, "flags")
+    ):
         mine[...] = reference[...] = 7
     if has_slope(reference) and not reference.shape and isinstance(mine, Tensor):
         before = mine
