@@ -274,7 +274,8 @@ def _product_with_a_number(b: Builder, var: Var) -> Var | None:
 @rule("matmul")
 def _factor_out(b: Builder, var: Var) -> Var | None:
     """Scale the result of a product where that is less work than scaling an operand."""
-    for place, x in enumerate(var.args if b.move_scales else ()):
+    movable = b.move_scales and var.dtype != np.float16  # which would overflow before it is scaled
+    for place, x in enumerate(var.args if movable else ()):
         if _same_float(var, x) and x.size > var.size and (x.opname == "negative" or _scaled(x)):
             *scale, rest = _scaled(x) or x.args
             product = b.add(var.op, [rest if i == place else arg for i, arg in enumerate(var.args)], var)
@@ -284,10 +285,12 @@ def _factor_out(b: Builder, var: Var) -> Var | None:
 
 @rule("exp")
 def _softmax_from_its_log(b: Builder, var: Var) -> Var | None:
-    """exp(z − log Σeᶻ) is eᶻ / Σeᶻ, whose parts are already there."""
+    """exp(z − log Σeᶻ) is eᶻ / Σeᶻ, whose parts are already there. With z = x − max x, neither overflows."""
     (x,) = var.args
     if x.opname == "subtract" and x.args[1].opname == "log" and (total := x.args[1].args[0]).opname == "sum":
         e = total.args[0]
         if e.opname == "exp" and e.args[0] is x.args[0] and total.kwargs["keepdims"]:
-            return b.ufunc(np.divide, var, e, total)
+            z, top = x.args[0], x.args[0].args[-1:]
+            if z.opname == "subtract" and top[0].opname == "max" and top[0].args[0] is z.args[0]:
+                return b.ufunc(np.divide, var, e, total) if top[0].kwargs == total.kwargs else None
     return None

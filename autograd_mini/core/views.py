@@ -51,7 +51,7 @@ class View:
 
 def link(view: Value, base: Value, replay: Function | None = None, key: Any = None) -> Value:
     """Declare that NumPy would have `view` share memory with `base`: surely if `replay(base)` remakes it."""
-    if isinstance(base, Tensor) and not is_scalar(view):
+    if isinstance(base, Tensor) and not is_scalar(base):
         if current_mode().trace:
             base = live(base)
         if base._view is None:
@@ -62,7 +62,7 @@ def link(view: Value, base: Value, replay: Function | None = None, key: Any = No
 
 def is_scalar(tensor: Tensor) -> bool:
     """Whether NumPy would hold an immutable scalar here, not an array."""
-    if tensor.shape:
+    if tensor.shape or tensor._view is not None:
         return False
     value = tensor._peek()
     return type(value) is not np.ndarray or value.ndim > 0

@@ -284,7 +284,11 @@ def getitem(x: Value, key: Any) -> Value:
     parts, basic = ((key,), True) if type(key) is int else _parse(key)
     if basic:
         out = apply(_index, x, key=parts)
-        if getattr(x._node, "op", None) in (_assign, _overwrite) and type(out._value) is np.ndarray:
+        if (
+            isinstance(x, Tensor)
+            and getattr(x._node, "op", None) in (_assign, _overwrite)
+            and type(out._value) is np.ndarray
+        ):
             # A row of an array that is being filled must not hold on to it, or each write would copy it all.
             out._value = out._value.copy() if 8 * out.size < x.size else out._value
     else:
@@ -292,7 +296,8 @@ def getitem(x: Value, key: Any) -> Value:
         # Under jit a Python integer arrives as a Tensor, and still makes a view.
         if not all(isinstance(p, Tensor) and is_scalar(p) and p.dtype != bool for p in parts if _is_array(p)):
             return out
-    return link(out, x, operator.itemgetter(parts), parts)
+    is_array = out.shape or any(part is Ellipsis for part in parts)
+    return link(out, x, operator.itemgetter(parts), parts) if is_array else out
 
 
 @implements("assigned")

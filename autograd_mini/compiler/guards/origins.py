@@ -62,7 +62,7 @@ def _homes(f: Any) -> frozenset[str]:
         if not any(hasattr(part, "__name__") for part in inner):
             packages.add(package)
         pending += [layers.setdefault(id(part), part) for part in inner if id(part) not in layers]
-    return frozenset(packages - {"numpy"})
+    return frozenset(packages - {"numpy", "scipy"})
 
 
 def wrapped(value: Any, closure: bool = True) -> list[Any]:
