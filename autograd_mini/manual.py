@@ -36,11 +36,13 @@ def _forward(
         raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r}.")
     if not weights or (biases is not None and len(biases) != len(weights)):
         raise ValueError("There must be at least one weight matrix, and one bias for each if there are any.")
+    if X.ndim > 2:
+        raise ValueError(f"X must have one row for each example, not shape {X.shape}.")
     inputs = [X]
     for k, W in enumerate(weights):
         x = inputs[-1] @ W.T
         if biases is not None:
-            x = x + np.asarray(biases[k])
+            x = x + np.reshape(biases[k], len(W))  # a column would broadcast over the examples
         if k < len(weights) - 1:
             inputs.append(ACTIVATIONS[activation][0](x))
     x = x - x.max(axis=-1, keepdims=True)

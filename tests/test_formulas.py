@@ -348,3 +348,9 @@ def test_manual_gradients_are_the_slope_of_the_manual_cost(net, activation, rng)
 
     slope = sum(np.sum(g * V) for g, V in zip(at(0).grads, direction))
     assert (at(1e-6).cost - at(-1e-6).cost) / 2e-6 == pytest.approx(slope, abs=1e-6)
+
+
+def test_manual_takes_a_column_of_biases_as_a_vector():
+    net = network(np.random.default_rng(0), [3, 3, 3], batch=3, biased=True, soft=True)
+    columns = manual.backprop(net.weights, net.X, net.d, biases=[b[:, None] for b in net.biases])
+    assert_same(columns.grads, manual.backprop(net.weights, net.X, net.d, biases=net.biases).grads)

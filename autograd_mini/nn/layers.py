@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from ..ops.softmax import in_range
 from .inputs import Array, float_dtype, floating, numeric, whole
 from .module import Module, Parameter
-from .randomness import Stream, generator
+from .randomness import Stream, generator, new_key
 
 
 def weight_and_bias(
@@ -100,7 +100,7 @@ class Dropout(Module):
         if not 0 <= p <= 1:
             raise ValueError(f"Dropout's p must be between 0 and 1, not {p}.")
         self.p = p
-        self.stream = Stream()
+        self.stream = Stream([new_key(), 0], dtype=np.int64)
 
     def forward(self, x: Array) -> Array:
         x, kept = floating(x), 1 - float(self.p)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import no_grad
+from .. import Tensor, no_grad
 from .inputs import Array, float_dtype, floating, whole
 from .module import Buffer, Module, Parameter
 from .state import assign
@@ -99,7 +99,10 @@ class BatchNorm(Module):
             batches = self.num_batches_tracked + 1
             share = (1 / batches).astype(mean.dtype) if self.momentum is None else float(self.momentum)
             latest = (self.running_mean, mean), (self.running_var, variance * (count / (count - 1)))
-            updates = [(old, (1 - share) * old + share * new.reshape(-1)) for old, new in latest]
+            try:
+                updates = [(old, Tensor((1 - share) * old + share * new.reshape(-1))) for old, new in latest]
+            except TypeError as error:  # Tensor() refuses a batched value
+                raise RuntimeError("Batch norm cannot train under vmap. Call model.eval() first.") from error
         assign([*updates, (self.num_batches_tracked, batches)])
 
 

@@ -32,9 +32,6 @@ def _bernoulli(stream: NDArray[Any], shape: tuple[int, ...], p: float) -> NDArra
 class Stream(Tensor):
     """A key and a count of draws. Being a Tensor, it advances inside a compiled step too."""
 
-    def __init__(self) -> None:
-        super().__init__([new_key(), 0], dtype=np.int64)
-
     def bernoulli(self, shape: tuple[int, ...], p: float) -> Any:
         """A fresh mask, each entry of which is true with probability `p`."""
         mask = _bernoulli(self, shape=shape, p=p)

@@ -210,3 +210,17 @@ def test_embedding_checks_its_indices_when_compiled(backend):
     look_up(np.array([0, 2]))
     with pytest.raises(IndexError, match="-1"):
         look_up(np.array([0, -1]))
+
+
+def test_dropout_that_is_made_inside_jit_is_refused_rather_than_frozen():
+    with pytest.raises(RuntimeError, match="same numbers on every call"):
+        ag.jit(lambda x: nn.Dropout()(x))(np.ones(8))
+
+
+def test_batch_norm_tracks_under_grad_but_refuses_vmap(backend):
+    layer, x = nn.BatchNorm(1, momentum=None), np.array([[1.0], [3.0]])
+    slope = ag.grad(lambda x: layer(x).sum())
+    slope(x), ag.jit(slope)(2 * x)
+    with pytest.raises(RuntimeError, match="under vmap"):
+        ag.vmap(layer)(np.stack([x, x]))
+    assert [buffer.item() for buffer in layer.buffers()] == [3, 5, 2]
