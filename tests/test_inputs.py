@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from compiler.random_programs import laid_out
 from numpy.testing import assert_allclose, assert_array_equal
+from promises.support import LONG
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
@@ -184,10 +185,14 @@ def test_containers_keep_their_types():
 
 
 PAST_THE_LIMITS = """
-import resource
+import resource, sys
 import numpy as np
 import autograd_mini as ag
+from autograd_mini.compiler import trace
+from autograd_mini.transforms import trees
 
+trace.MAX_STEPS //= int(sys.argv[1])
+trees.MAX_ENTRIES //= int(sys.argv[1])
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 circular = []
@@ -215,7 +220,8 @@ for f, argument in [*attempts, (ag.jit(endless), 1.0)]:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on memory")
 def test_past_a_stated_limit_is_refused_within_a_cap_on_memory_and_work():
-    result = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], capture_output=True, text=True)
+    shrink = "1" if LONG else "20"
+    result = subprocess.run([sys.executable, "-c", PAST_THE_LIMITS, shrink], capture_output=True, text=True)
     *containers, trace = result.stdout.splitlines() or [result.stderr]
     assert ["Containers may be" in message for message in containers] == [True] * 7, result.stderr
     assert "body of the loop" in trace

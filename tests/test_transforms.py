@@ -368,11 +368,20 @@ def smooth(x):
 TRANSFORMS = {
     "jit": (ag.jit, lambda f: f),
     "checkpoint": (ag.checkpoint, lambda f: f),
-    "vmap": (lambda f: lambda x: ag.vmap(f)(np.stack([x, x * V])).sum(0), lambda f: lambda x: f(x) + f(x * V)),
+    "vmap": (
+        lambda f: lambda x: ag.vmap(f)(np.stack([x, x * V])).sum(0),
+        lambda f: lambda x: f(x) + f(x * V),
+    ),
     "grad": (lambda f: ag.grad(lambda x: f(x) @ V), lambda f: lambda x: V @ finite_differences(f, x, 5e-3)),
-    "jvp": (lambda f: lambda x: ag.jvp(f, (x,), (x,))[1], lambda f: lambda x: finite_differences(lambda t: f(x + t * x), 0, 5e-3)),
-    "jacobian": (lambda f: lambda x: ag.jacobian(f)(x)[1], lambda f: lambda x: finite_differences(f, x, 5e-3)[1]),
-}  # fmt: skip
+    "jvp": (
+        lambda f: lambda x: ag.jvp(f, (x,), (x,))[1],
+        lambda f: lambda x: finite_differences(lambda t: f(x + t * x), 0, 5e-3),
+    ),
+    "jacobian": (
+        lambda f: lambda x: ag.jacobian(f)(x)[1],
+        lambda f: lambda x: finite_differences(f, x, 5e-3)[1],
+    ),
+}
 
 
 def check_composition(names):
@@ -402,15 +411,12 @@ def test_vmap_of_a_random_program_equals_a_loop(seed):
     program = RandomProgram(seed)
     note(program)
     first, second = program.arguments(0), program.arguments(1)
-    flips = np.random.default_rng(seed).random(len(first)) < 0.7
-    axes = [
-        0 if isinstance(x, np.ndarray) and (flip or not i) else None
-        for i, (x, flip) in enumerate(zip(first, flips))
-    ]
+    axes = [0 if isinstance(x, np.ndarray) else None for x in first]
+    if seed % 2:  # leave some unmapped, and then all indices, as they might index a plain array
+        for i, spec in enumerate(program.inputs.values()):
+            if isinstance(spec.values, int) or (i and (seed >> i) % 3 == 0):
+                axes[i] = None
     batch = [np.stack([other, x]) if axis == 0 else x for x, other, axis in zip(first, second, axes)]
-    batch = [
-        Tensor(x) if isinstance(x, np.ndarray) else x for x in batch
-    ]  # so that a batched index can index it
     with quiet():
         for f in (program.f, program.gradient):
             faults = Rounding(f, first).faults([out[1] for out in ag.vmap(f, axes)(*batch)])

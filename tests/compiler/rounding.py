@@ -93,7 +93,9 @@ def rounded(step, args, ulps, rng):
         ]
         terms = args[0].shape[-1] if name == "matmul" else np.size(args[0]) / max(step.size, 1)
         magnitude = step.op.forward(*(np.abs(a) if f else a for a, f in zip(wide, floats)), **step.kwargs)
-        error = error + info.eps * magnitude * max(1, terms**0.5 / 8)
+        # Products without BLAS add their terms in a row, where the errors of equal terms do not cancel.
+        growth = max(1, terms**0.5 / 8, terms / 64 if name == "matmul" else 0)
+        error = error + info.eps * magnitude * growth
         error = error + np.abs(out - step.op.forward(*wide, **step.kwargs))
     error = np.where(np.isfinite(error) & (name not in SELECTING), error, 0)
     shift = rng.uniform(-ulps, ulps, step.shape)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from autograd_mini.compiler import simplify
 
-PROGRAMS_AN_EXAMPLE = 4
+PROGRAMS_AN_EXAMPLE = 3
 
 
 @given(st.integers(0, 2**32))

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from compiler.random_programs import RandomProgram, quiet, weighted_sum
-from hypothesis import assume, given
+from compiler.random_programs import RandomProgram, weighted_sum
+from hypothesis import assume, given, note
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from promises.support import by_backward, each_gradient
@@ -17,21 +17,21 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @given(st.integers(0, 2**32))
 def test_random_programs_match_finite_differences(seed):
     program = RandomProgram(seed, dtypes=["float64"], kinds=["normal"])
-    assume("float32" not in program.text)
+    note(program)
+    assume(all(np.result_type(value) not in (np.float16, np.float32) for value in program.values.values()))
     args, loss, rng = program.arguments(), weighted_sum(program.f), np.random.default_rng(seed)
-    directions = {i: rng.normal(size=np.shape(x)) for i, x in enumerate(args) if np.result_type(x) == float}
+    directions = {i: rng.normal(size=np.shape(args[i])) for i in program.argnums}
 
     def along(step):
-        return loss(*(x + step * directions[i] if i in directions else x for i, x in enumerate(args)))
+        return loss(
+            *(np.array(x + step * directions[i]) if i in directions else x for i, x in enumerate(args))
+        )
 
-    with quiet():
-        slope = sum(np.sum(g * v) for g, v in zip(program.gradient(*args), directions.values()))
-        estimates = [(along(right) - along(left)) / (right - left) for left, right in [(-1e-6, 1e-6), (-1e-5, 0), (0, 1e-5)]]  # fmt: skip
-        assume(np.isfinite([slope, *estimates]).all())
-        doubt = np.ptp(estimates) + 1e-8 * (
-            abs(along(0)) + abs(estimates[0]) + 1
-        )  # large at a kink or a pole
-    assert abs(slope - estimates[0]) <= doubt, program
+    slope = sum(np.sum(g * v) for g, v in zip(program.gradient(*args), directions.values()))
+    central, *one_sided = ((along(b) - along(a)) / (b - a) for a, b in [(-1e-6, 1e-6), (-1e-5, 0), (0, 1e-5)])
+    assume(np.isfinite([slope, central, *one_sided]).all())
+    doubt = np.ptp([central, *one_sided])  # large at a kink or a pole
+    assert abs(slope - central) <= doubt + 1e-8 * (abs(along(0)) + abs(central) + 1)
 
 
 @pytest.mark.parametrize("gradient", [ag.grad, by_backward])

@@ -255,3 +255,26 @@ def test_data_is_reassigned_but_not_written_through():
         w.data[0] = 0
     (w @ w).backward()
     assert_array_equal(w.grad, [6, 8])
+
+
+@each_gradient
+def test_a_scalar_has_no_views(gradient):
+    def f(x):
+        total = x.sum()
+        total[None][0] = 0
+        total.reshape(1)[0] = 0
+        return total
+
+    assert_array_equal(gradient(f)(np.ones(2)), [1, 1])
+
+
+@each_gradient
+def test_a_view_with_no_axes_is_still_a_view(gradient):
+    def f(x):
+        h = x * 1
+        first = h[0, ...]
+        h *= 2
+        first *= 3
+        return first + h.sum()
+
+    assert_array_equal(gradient(f)(np.ones(2)), [12, 2])

@@ -203,3 +203,50 @@ def test_a_captured_value_that_is_being_differentiated_keeps_its_gradient():
 def test_the_docs_say_where_detection_ends():
     text = (Path(__file__).parents[2] / "docs" / "jit.md").read_text(encoding="utf-8").lower()
     assert all(word in text for word in ("clock", "file", "librar", "print"))
+
+
+def test_a_change_to_a_container_argument_is_not_lost():
+    @ag.jit
+    def descend(params):
+        params["w"] = params["w"] - 1
+
+    params = {"w": X}
+    try:
+        descend(params)
+        descend(params)
+    except (RuntimeError, TypeError) as error:
+        assert "jit" in str(error)
+    else:
+        assert params["w"].tolist() == [-1, 0]
+
+
+def test_a_caught_exception_is_a_branch_on_data():
+    @ag.jit
+    def root(a):
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    try:
+        root(-np.eye(2))
+    except (RuntimeError, TypeError) as error:
+        assert "jit" in str(error)
+    assert_array_equal(root(np.eye(2)), np.eye(2))
+
+
+def test_a_traced_value_stored_outside_does_not_go_stale():
+    notes = {"last": None}
+
+    @ag.jit
+    def f(x):
+        notes["last"] = x * 2
+
+    try:
+        for k in (1, 2, 3):
+            f(k * X)
+        last = notes["last"].tolist()
+    except (RuntimeError, TypeError) as error:
+        assert "jit" in str(error)
+    else:
+        assert last == [6, 12]
