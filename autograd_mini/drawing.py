@@ -95,7 +95,10 @@ def _label(node: Node) -> str:
     title = [
         str(part) for part in (getattr(node, "name", None), node.op and node.op.name) if part is not None
     ]
-    lines = [" = ".join(title) or "leaf", str(node.shape) + ("" if node.dtype == float else f" {node.dtype}")]
+    lines = [
+        " = ".join(title) or "leaf",
+        str(node.shape or "scalar") + ("" if node.dtype == float else f" {node.dtype}"),
+    ]
     if isinstance(node.grad, np.ndarray):
         lines.append(_gradient(node.grad))
     return "\\n".join(map(_escaped, lines))

@@ -34,7 +34,7 @@ def example():
 @needs_dot
 def test_shows_names_shapes_and_then_gradients():
     loss = example()
-    others = [["constant"], ["multiply", "(2,)"], ["sum", "()"]]
+    others = [["constant"], ["multiply", "(2,)"], ["sum", "scalar"]]
     edges = {
         ("w", "h = multiply"),
         ("constant", "h = multiply"),
@@ -68,7 +68,7 @@ def test_a_large_gradient_shows_as_its_norm():
     ids=range(10),
 )
 def test_awkward_names_stay_text(name, text):
-    assert shown(ag.draw(Tensor(1.0, requires_grad=True, name=name)))[0] == [[text, "()"]]
+    assert shown(ag.draw(Tensor(1.0, requires_grad=True, name=name)))[0] == [[text, "scalar"]]
 
 
 def test_a_huge_graph_is_cut_to_a_stated_size():

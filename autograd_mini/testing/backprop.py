@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import grad, no_grad, value_and_grad
+from .. import Tensor, grad, no_grad, value_and_grad
 from ..transforms.trees import flatten, leaves_like, paths, tree_map, unflatten
 from .diagnoses import Parameter, diagnose
 from .differences import Array, KinkError
@@ -62,7 +62,7 @@ def _as_gradient(returned: Any, name: str) -> Array | None:
 
 def _copied(tree: Any) -> Any:
     """Hand-written code often works in place."""
-    return tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+    return tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray | Tensor) else leaf, tree)
 
 
 def _tolerances(

@@ -1,6 +1,7 @@
 """`check_op`: `gradcheck` on inputs that Hypothesis chooses, and shrinks when one fails."""
 
 import inspect
+import sys
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,17 @@ def check_op(f: Function, *arguments: Any, domain: tuple[float, float] | None = 
     except Exception as error:
         if not failures:
             raise
-        name = getattr(f, "__name__", "")
-        call = [name if name.isidentifier() and name != "lambda" else "f"]
+        caller = sys._getframe(1)  # f.__name__ will not do: an op shares it with its plain forward function
+        call = [
+            next(
+                (
+                    name
+                    for name, value in (caller.f_globals | dict(caller.f_locals)).items()
+                    if value is f and name.isidentifier()
+                ),
+                "f",
+            )
+        ]
         call += [repr(tree_map(_pasteable, arg)) for arg in failures[-1]] + [f"order={order}"] * (order > 1)
         cause = None if isinstance(error, AssertionError) else error
         raise AssertionError(

@@ -1,4 +1,6 @@
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,9 +77,19 @@ def up_to(layer, diagnosis=""):
 MISTAKES = {
     "d - p": ("delta3 = (", "delta3 = -(", up_to(3, "sign flipped"), 3),
     "sum for mean": (" / len(X)", "", up_to(3, "too large by a factor of 7, the batch size"), 3),
-    "mean twice": ("delta2.sum(0)", "delta2.mean(0)", {"b2": "too small by a factor of 7, the batch size"}, 2),
+    "mean twice": (
+        "delta2.sum(0)",
+        "delta2.mean(0)",
+        {"b2": "too small by a factor of 7, the batch size"},
+        2,
+    ),
     "mean over classes too": ("len(X)", "d.size", up_to(3, "off by a constant factor of 0.333333"), 3),
-    "descent step for gradient": (" / len(X)", " * -1", up_to(3, "sign flipped and too large by a factor of 7, the batch size"), 3),
+    "descent step for gradient": (
+        " / len(X)",
+        " * -1",
+        up_to(3, "sign flipped and too large by a factor of 7, the batch size"),
+        3,
+    ),
     "stray two": ("delta1 = (", "delta1 = 2 * (", up_to(1, "off by a constant factor of 2"), 1),
     "slope's sign": ("(1 - h2**2)", "(h2**2 - 1)", up_to(2, "sign flipped"), 2),
     "transposed, square": ("delta2.T @ h1", "h1.T @ delta2", {"W2": "transposed"}, 2),
@@ -85,7 +97,12 @@ MISTAKES = {
     "transposed and negated": ("delta3.T @ h2", "-h2.T @ delta3", {"W3": "transposed, and sign flipped"}, 3),
     "bias not summed": ("delta2.sum(0)", "delta2", {"b2": "missing sum over broadcast axis 0 of (7, 4)"}, 2),
     "bias summed along the wrong axis": ("delta3.sum(0)", "delta3.sum(1)", {"b3": "has shape (7,)"}, 3),
-    "bias keeps its axis": ("delta1.sum(0)", "delta1.sum(0)[None]", {"b1": "right values in shape (1, 4)"}, 1),
+    "bias keeps its axis": (
+        "delta1.sum(0)",
+        "delta1.sum(0)[None]",
+        {"b1": "right values in shape (1, 4)"},
+        1,
+    ),
     "bias from one example": ("delta1.sum(0)", "delta1[0]", {"b1": ""}, 1),
     "slope left out": ("(1 - h2**2) * ", "", up_to(2), 2),
     "slope of x for h": ("1 - h1**2", "1 - x1**2", up_to(1), 1),
@@ -96,13 +113,28 @@ MISTAKES = {
     "wrong layer's input": ("delta2.T @ h1", "delta2.T @ h2", {"W2": ""}, 2),
     "softmax over the batch": ("e.sum(1,", "e.sum(0,", up_to(3), 3),
     "weights updated too soon": ("    delta2 =", "    W3 -= 0.1 * gW3\n    delta2 =", up_to(2), 2),
-    "swapped": ("gb1, gW2, gb2", "gb2, gW2, gb1", {"b1": "is the gradient of p['b2']", "b2": "is the gradient of p['b1']"}, 2),
-    "stray decay": ("delta2.T @ h1", "delta2.T @ h1 + 0.01 * W2", {"W2": "off by 0.01 × p['W2'], as a weight decay term would be"}, 2),
+    "swapped": (
+        "gb1, gW2, gb2",
+        "gb2, gW2, gb1",
+        {"b1": "is the gradient of p['b2']", "b2": "is the gradient of p['b1']"},
+        2,
+    ),
+    "stray decay": (
+        "delta2.T @ h1",
+        "delta2.T @ h1 + 0.01 * W2",
+        {"W2": "off by 0.01 × p['W2'], as a weight decay term would be"},
+        2,
+    ),
     "never filled in": ("delta1.T @ X", "np.zeros_like(W1)", {"W1": "all zero"}, 1),
     "left as None": ("delta3.sum(0)", "None", {"b3": "missing"}, 3),
     "NaN": ("delta1.T @ X", "W1 * np.nan", {"W1": "contains NaN or inf"}, 1),
-    "a tenth of a percent": ("delta2.T @ h1", "delta2.T @ h1 * 1.001", {"W2": "off by a constant factor of 1.001"}, 2),
-}  # fmt: skip
+    "a tenth of a percent": (
+        "delta2.T @ h1",
+        "delta2.T @ h1 * 1.001",
+        {"W2": "off by a constant factor of 1.001"},
+        2,
+    ),
+}
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -194,8 +226,9 @@ def test_complex_parameters():
     assert "2 of 2" in report(lambda z: 2 * z.conj(), lambda z: np.sum(np.abs(z) ** 2), z)
 
 
-def test_arguments_survive_a_gradient_that_works_in_place():
-    w = np.array([1.0, 2.0])
+@pytest.mark.parametrize("make", [np.array, lambda w: ag.Tensor(w, requires_grad=True)])
+def test_arguments_survive_a_gradient_that_works_in_place(make):
+    w = make([1.0, 2.0])
     check_backprop(lambda w: np.multiply(w, 2, out=w), lambda w: w @ w, w)
     assert w.tolist() == [1, 2]
 
@@ -209,3 +242,9 @@ def test_bad_input():
         check_backprop(np.cos, np.sin)
     with pytest.raises(AssertionError, match="NaN or inf"), np.errstate(invalid="ignore"):
         check_backprop(lambda x: 1 / x, np.log, -1.0)
+
+
+def test_the_example_finds_its_bug(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "find_the_bug.py"), run_name="__main__")
+    buggy, fixed = capsys.readouterr().out.split("Without it")
+    assert "enters at layer 2 of 3 (W[1])" in buggy and "passes" in fixed

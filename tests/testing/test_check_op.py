@@ -30,10 +30,7 @@ def test_a_model_passes():
 
 
 def test_a_failure_shrinks_to_a_call_that_can_be_pasted():
-    def magnitude(x):
-        return np.abs(x)
-
-    magnitude = ag.defop(magnitude, lambda g, y, x: g)
+    magnitude = ag.defop(np.abs, lambda g, y, x: g)
     with pytest.raises(AssertionError, match="is wrong") as caught:
         check_op(magnitude)
     call = str(caught.value).partition("To reproduce: ")[2]
@@ -51,7 +48,7 @@ def test_each_parameter_gets_an_array():
 def test_a_crash_is_shrunk_too_and_keeps_its_dtype():
     flat = ag.defop(lambda x: 2 * x, lambda g, y, x: 2 * g.ravel())
     with pytest.raises(
-        AssertionError, match=r"(?s)ValueError.*gradcheck\(f, np.array\(\[\[1.0\]\], 'float32'\)\)"
+        AssertionError, match=r"(?s)ValueError.*gradcheck\(flat, np.array\(\[\[1.0\]\], 'float32'\)\)"
     ):
         check_op(flat, strategies.arrays(strategies.shapes(2), dtype=np.float32))
 
