@@ -6,6 +6,7 @@ import operator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..ops.softmax import first_maximum
 from .inputs import Array, Pair, floating, numeric, pair, whole
 from .layers import weight_and_bias
 from .module import Module
@@ -101,9 +102,7 @@ def max_pool2d(
 ) -> Array:
     """The largest entry of each window, or NaN if it has one. In a tie, the first gets the gradient."""
     best, *others = _pooled(x, kernel_size, stride, padding, dilation, -np.inf)
-    for other in others:
-        best = np.where((other > best) | np.isnan(other), other, best)
-    return np.moveaxis(best if others else best.copy(), -1, -3)
+    return np.moveaxis(functools.reduce(first_maximum, others, best) if others else best.copy(), -1, -3)
 
 
 def avg_pool2d(x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Array:

@@ -112,6 +112,24 @@ def softplus(x: Any) -> Any:
     return apply(_softplus, _floating(x))
 
 
+def _second_wins(a: Value, b: Value) -> Value:
+    return (b > a) | (b != b)
+
+
+_first_maximum = Op(
+    "first_maximum",
+    Kind.ELEMENTWISE,
+    lambda a, b: np.maximum(a, b),
+    (lambda g, _y, a, b: keep(g, ~_second_wins(a, b)), lambda g, _y, a, b: keep(g, _second_wins(a, b))),
+    composite=True,
+)
+
+
+def first_maximum(a: Any, b: Any) -> Any:
+    """`np.maximum(a, b)`, except that a tie's gradient all goes to `a`."""
+    return apply(_first_maximum, a, b)
+
+
 def _check_range(index: Value, size: int) -> Value:
     index = np.asarray(index)
     if index.size and np.maximum.reduce(index.astype(np.uint64), None) >= size:  # negatives wrap to huge

@@ -1,5 +1,7 @@
 """Fusing tasks that run over the same loops into kernels, and dropping the stores that this leaves unread."""
 
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -27,7 +29,7 @@ class Store(NamedTuple):
 
 
 class Kernel:
-    """One loop nest. Its refs have a stride for each loop."""
+    """One loop nest. Its refs have a stride for each loop. Its costs are only asked for once it is complete."""
 
     def __init__(self, task: Task) -> None:
         self.shape, self.reduced = task.shape, task.reduced
@@ -89,29 +91,29 @@ class Kernel:
         return loads + [ref for store in self.stores for ref in (store.target, store.addend) if ref]
 
     @property
+    def varying(self) -> list[Instruction]:
+        """The instructions that run on vectors, unlike those on values that all lanes share."""
+        flags: list[bool] = []
+        for op, _, args, detail in self.instructions:
+            flags.append(any([flags[arg] for arg in args]) or (op == "load" and any(detail.strides[-1:])))
+        return list(itertools.compress(self.instructions, flags))
+
+    @functools.cached_property
     def cost(self) -> int:
         """Instructions for one vector."""
-        return (
-            sum(LIBM_COST if i.op == "libm" else COSTS.get(i.op, 1) for i in self.instructions if i.args) or 1
-        )
+        return sum(LIBM_COST if i.op == "libm" else COSTS.get(i.op, 1) for i in self.varying if i.args) or 1
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
-        return (
-            lanes(
-                [i.dtype for i in self.instructions if i.args or i.op == "literal" or any(i.detail.strides)],
-                self.shape[-1],
-            )
-            if self.shape
-            else 1
-        )
+        dtypes = [i.dtype for i in self.varying] + [store.target.buffer.dtype for store in self.stores]
+        return lanes(dtypes, self.shape[-1]) if self.shape else 1
 
-    @property
+    @functools.cached_property
     def footprint(self) -> int:
         """Bytes of memory touched."""
         return sum({r.buffer: r.span(self.shape) * r.buffer.dtype.itemsize for r in self.refs}.values())
 
-    @property
+    @functools.cached_property
     def cycles(self) -> float:
         points = math.prod(self.shape)
         strided = sum(abs(ref.strides[-1]) > 1 for ref in self.refs) if self.shape else 0
@@ -134,7 +136,7 @@ def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
     steps: list[Kernel | Call] = []
     writer: dict[Buffer, int] = {}  # the last step that writes each buffer
     barrier = 0
-    for task in work:
+    for task in _settings_first(work):
         if isinstance(task, Call):
             steps.append(task)
             barrier = len(steps)
@@ -155,6 +157,22 @@ def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
             steps.append(Kernel(task))
         writer[task.target.buffer] = place
     return _without_dead_stores(steps)
+
+
+def _settings_first(work: list[Task | Call]) -> list[Task | Call]:
+    """Move scalars that need no array work to the front, where they cannot come between tasks that would fuse."""
+    early: list[Task | Call] = []
+    late: list[Task | Call] = []
+    waiting: set[Buffer] = set()
+    for task in work:
+        if isinstance(task, Task) and task.target.buffer.size == 1 and not task.shape and task.how == "set":
+            refs = (task.target, *task.value.loads)
+            if waiting.isdisjoint([ref.buffer for ref in refs]):
+                early.append(task)
+                continue
+        late.append(task)
+        waiting.add(task.result if isinstance(task, Call) else task.target.buffer)
+    return early + late
 
 
 def _without_dead_stores(steps: list[Kernel | Call]) -> list[Kernel | Call]:

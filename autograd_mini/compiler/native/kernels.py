@@ -237,13 +237,15 @@ class Emitter:
     def _accumulate(self, store: Store, shift: Shift, values: list[Val], new: Val | None) -> None:
         value, at = values[store.value].splat(self.tile.width), None if store.at is None else values[store.at]
         value = value.where(new, 0) if new else value
+        is_mask = value.dtype == BOOL
+        value = value.to(_BYTE) if is_mask else value
         places = self._places(store.target, self._address(store.target, shift), at, value.width)
         if len(places) == 1 and value.width > 1 and not store.target.strides[-1]:
             places *= value.width
         for lane, place in enumerate(places):
             part = value.lane(lane) if len(places) > 1 else value
             old = self.code.fresh(f"load {part.type}, {place}, align 1", part.dtype, part.width, self.depth)
-            self._write(place, old + part, self.depth)
+            self._write(place, old | part if is_mask else old + part, self.depth)
 
     def _reduce(
         self, store: Store, values: list[Val], new: Val | None, outside: int, entries: list[Any]

@@ -71,7 +71,7 @@ class Planner:
         others = [i for i, n in enumerate(shape) if n != 1 and i != axis]
         others.sort(key=lambda i: -abs(guide.strides[i]) if guide else 0)
         length = _coalesced(shape, [*others, axis], [*refs, target] if target else list(refs), reduced)[0][-1]
-        width = lanes([value.dtype, *(ref.buffer.dtype for ref in refs)], length)
+        width = lanes([value.dtype, *(ref.buffer.dtype for ref in refs if ref.strides[axis])], length)
         cost = points / length * -(-length // width) * (value.cost + (0.25 if reduced else 2))
         for ref in refs:
             if abs(ref.strides[axis]) > 1:

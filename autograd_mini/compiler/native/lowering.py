@@ -218,8 +218,6 @@ class Lowering:
         return load(target)
 
     def _scatter(self, step: Var, *args: Var, keys: Any, shape: Shape) -> Expr | None:
-        if step.dtype == bool:
-            return None
         pieces = [
             (x, [] if key is None else views.ranges(shape, key), at) for x, key, at in pieces_of(args, keys)
         ]
@@ -270,7 +268,11 @@ class Lowering:
 
 
 def _total(terms: list[Expr]) -> Expr:
-    return terms[0] if len(terms) == 1 else Expr("add", terms[0].dtype, (_total(terms[:-1]), terms[-1]))
+    return (
+        terms[0]
+        if len(terms) == 1
+        else Expr("or" if terms[0].dtype == bool else "add", terms[0].dtype, (_total(terms[:-1]), terms[-1]))
+    )
 
 
 def _fits_a_word(var: Var) -> bool:
