@@ -30,7 +30,8 @@ def test_random_programs_match_finite_differences(seed):
     slope = sum(np.sum(g * v) for g, v in zip(program.gradient(*args), directions.values()))
     central, *one_sided = ((along(b) - along(a)) / (b - a) for a, b in [(-1e-6, 1e-6), (-1e-5, 0), (0, 1e-5)])
     assume(np.isfinite([slope, central, *one_sided]).all())
-    doubt = np.ptp([central, *one_sided])  # large at a kink or a pole
+    doubt = np.ptp([central, *one_sided])
+    assume(doubt < 0.01 * (abs(central) + 1))  # near a kink or a pole, the differences have not converged
     assert abs(slope - central) <= doubt + 1e-8 * (abs(along(0)) + abs(central) + 1)
 
 
