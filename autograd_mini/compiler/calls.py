@@ -1,5 +1,6 @@
 """One traced call of a function: its program, and the entry that runs that program in its place."""
 
+import operator
 from collections.abc import Collection
 from typing import Any
 
@@ -36,10 +37,14 @@ class TracedCall:
         }
         self.variables = {i: handle._node for i, handle in self.arrays.items()}
         given = [self.arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
-        args, kwargs = unflatten(structure, [trace.argument(x) if t else x for x, t in zip(given, traced)])
+        given = [trace.argument(leaf) if is_input else leaf for leaf, is_input in zip(given, traced)]
+        args, kwargs = unflatten(structure, given)
         with trace.active():
             results, self.out_structure = flatten(f(*args, **kwargs))
             self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
+            after, structure_after = flatten((args, kwargs))
+            if structure_after != structure or any(map(operator.is_not, after, given)):
+                raise RuntimeError("jit cannot change a list or dict that is an argument. Return a new one.")
             for out in results:
                 if not _is_numeric(out) and type(out) not in NUMBERS:
                     raise TypeError(

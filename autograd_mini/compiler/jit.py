@@ -119,7 +119,7 @@ class Compiled:
     def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Function:
         guards = Guards(self._f, *(leaf for leaf, is_input in zip(leaves, traced) if not is_input))
         call = TracedCall(self._f, signature[0], leaves, traced)
-        if not guards.settle():  # f changes what it reads, so this trace is good for this call alone
+        if not (guards.settle() and call.trace.reusable):  # this trace is good for this call alone
             if call.needs_python:
                 raise RuntimeError(
                     "jit cannot return a graph from a function that changes the variables it reads."
@@ -127,6 +127,7 @@ class Compiled:
             return call.entry(call.examples, None)
         run = self._f if call.needs_python else self._compile(simplify(call.program()))
         self._latest = entry = call.entry(run, guards.hold)
+        call.trace.replaced = True
         self._entries[signature] = [entry, *self._entries.pop(signature, ())][:MAX_VARIANTS]
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)

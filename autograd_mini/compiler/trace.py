@@ -50,7 +50,7 @@ def _in_python(op: Op, values: list[Value]) -> Op:
 class Trace(Layer):
     """The lowest layer. Its Tensors stand for plain arrays, and carry example values that give every shape."""
 
-    __slots__ = ("inputs", "keep", "needs_python", "started", "states", "steps")
+    __slots__ = ("inputs", "keep", "needs_python", "replaced", "reusable", "started", "states", "steps")
 
     def __init__(self, keep: Collection[str] = ()) -> None:
         """Composite ops are replaced by what they are made of, unless named in `keep`."""
@@ -60,6 +60,8 @@ class Trace(Layer):
         self.inputs: list[Var] = []
         self.steps: list[Var] = []
         self.states: dict[int, State] = {}
+        self.reusable = True
+        self.replaced = False  # a program now runs in the function's place, so the example values are stale
         self.needs_python = False  # the function joins a graph outside itself, which no program can do
 
     @contextmanager
@@ -106,7 +108,11 @@ class Trace(Layer):
             and all(type(value) in PYTHON_NUMBERS for value in values)
         ):
             op = _in_python(op, values)
-        out = apply(op, *values, **kwargs)
+        try:
+            out = apply(op, *values, **kwargs)
+        except Exception:
+            self.reusable = False  # if the function catches this, it has branched on the data
+            raise
         if not op.foreign and all(node is None or node.value is not None for node in nodes):
             return self.constant(out)
         if len(self.steps) >= MAX_STEPS:
@@ -119,6 +125,11 @@ class Trace(Layer):
         return box(out, self.steps[-1])
 
     def reveal(self, node: Any, what: str) -> None:
+        if self.replaced and node.value is None:
+            raise RuntimeError(
+                "This Tensor was left behind inside jit, where it is never updated. "
+                "Return it from the function, or store it with t[...] = value."
+            )
         if self.open and node.value is None:
             raise ConversionError(
                 f"{what} needs numbers, but under jit they differ from call to call. "

@@ -95,7 +95,7 @@ class Kernel:
         """The instructions that run on vectors, unlike those on values that all lanes share."""
         flags: list[bool] = []
         for op, _, args, detail in self.instructions:
-            flags.append(any([flags[arg] for arg in args]) or (op == "load" and any(detail.strides[-1:])))
+            flags.append(any(flags[arg] for arg in args) or (op == "load" and any(detail.strides[-1:])))
         return list(itertools.compress(self.instructions, flags))
 
     @functools.cached_property
