@@ -1,5 +1,7 @@
 """The ops, one file for each family. Importing a file registers its functions."""
 
+import sys
+
 from ..core.op import LOADERS
 from . import elementwise, indexing, products, reductions, shapes  # noqa: F401
 
@@ -9,4 +11,11 @@ def _load_the_rest_of_numpy() -> None:
     from . import queries, selecting, signals, sorting, statistics, ufuncs  # noqa: F401
 
 
-LOADERS.append(_load_the_rest_of_numpy)
+def _load_numerical_families() -> None:
+    from . import fft, linalg  # noqa: F401
+
+    if "scipy.special" in sys.modules:  # or else nobody holds one of its functions
+        from . import special  # noqa: F401
+
+
+LOADERS.extend([_load_the_rest_of_numpy, _load_numerical_families])

@@ -1,0 +1,95 @@
+"""Determinants. `det` is a polynomial, so its first two derivatives exist and are right at any rank."""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import SlogdetResult
+
+from ...core.dispatch import implements
+from ...core.op import Kind, Op, Value
+from ...core.tensor import apply
+from .common import diagonal, matrices, nan_where
+
+
+def _cofactors(a: Value, det: Value) -> Value:
+    """det(A) A⁻ᵀ, or from the SVD where A is too near singular for that."""
+    a, det = np.broadcast_to(a, det.shape[:-2] + a.shape[-2:]), det[..., 0, 0]
+    eye = np.eye(a.shape[-1], dtype=bool)
+    singular = np.abs(det) < np.finfo(a.dtype).tiny
+    inverse = np.linalg.inv(np.where(singular[..., None, None], eye, a) if singular.any() else a).mT
+    out = det[..., None, None] * inverse
+    singular = singular | (np.abs(a * inverse).sum((-2, -1)) > 1e8)
+    if singular.any():
+        u, s, vh = np.linalg.svd(a[singular])
+        others = np.where(eye, 1, s[..., None, :]).prod(-1)[..., None, :]
+        out[singular] = np.linalg.det(u @ vh)[..., None, None] * np.conj(u * others @ vh)
+    return out
+
+
+def _cofactors_along(a: Value, direction: Value) -> Value:
+    """How the cofactors change in a direction, worked out in the bases where A is diagonal."""
+    u, s, vh = np.linalg.svd(a)
+    eye = np.eye(a.shape[-1], dtype=bool)
+    rows = np.where(eye, 1, s[..., None, :])
+    others = np.ones_like(rows)  # at i, j: the product of all singular values but those two
+    others[..., 1:] = np.cumprod(rows[..., :-1], -1)
+    others[..., :-1] *= np.cumprod(rows[..., :0:-1], -1)[..., ::-1]
+    others[..., eye] = 0
+    h = np.conj(u).mT @ direction @ np.conj(vh).mT
+    change = eye * (others @ np.diagonal(h, 0, -2, -1)[..., None]) - others * h.mT
+    return np.linalg.det(u @ vh)[..., None, None] * (np.conj(u) @ change @ np.conj(vh))
+
+
+def _trace(a: Value) -> Value:
+    return diagonal(a).sum(-1)[..., None, None]
+
+
+def _third_derivative(g: Value, _y: Value, a: Value, direction: Value) -> Value:
+    inverse = np.linalg.inv(a)
+    p, q = inverse @ g, inverse @ direction
+    both = p @ q + q @ p
+    eye = np.eye(a.shape[-1], dtype=a.dtype)
+    inner = (_trace(p) * _trace(q) - _trace(both) / 2) * eye - _trace(p) * q - _trace(q) * p + both
+    condition = np.max(np.abs(a), (-2, -1), initial=0) * np.max(np.abs(inverse), (-2, -1), initial=0)
+    cancels = condition > np.finfo(a.dtype).eps ** (-1 / 3)
+    return nan_where(cancels, det(a))[..., None, None] * (inner @ inverse).mT
+
+
+# A Hessian is symmetric, so pulling a cotangent back through the cofactors is pushing it forward.
+_along: Op = Op(
+    "cofactors_along",
+    Kind.MATRIX,
+    _cofactors_along,
+    (_third_derivative, lambda g, _y, a, _direction: apply(_along, a, g)),
+)
+_cofactor = Op("cofactors", Kind.MATRIX, _cofactors, (lambda g, _y, a, _det: apply(_along, a, g), None))
+_det = Op(
+    "det",
+    Kind.MATRIX,
+    np.linalg.det,
+    (lambda g, y, a: g[..., None, None] * apply(_cofactor, a, y[..., None, None]),),
+)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Value:
+    return apply(_det, matrices(a, square=True))
+
+
+def _packed_slogdet(a: Value) -> Value:
+    return np.stack(np.linalg.slogdet(a), -1)
+
+
+def _slogdet_vjp(g: Value, y: Value, a: Value) -> Value:
+    scale = g[..., 1].real + (g[..., 0] * y[..., 0]).imag * 1j if a.dtype.kind == "c" else g[..., 1]
+    return scale[..., None, None] * np.linalg.inv(a).mT
+
+
+_slogdet = Op("slogdet", Kind.MATRIX, _packed_slogdet, (_slogdet_vjp,))
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    out = apply(_slogdet, matrices(a, square=True))
+    sign = out[..., 0].copy() if out.dtype.kind == "c" else np.sign(out[..., 0])
+    return SlogdetResult(sign[()], out[..., 1].real.copy()[()])

@@ -1,0 +1,114 @@
+"""Norms, and what is measured with them. Every norm has slope 0 at 0."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ...core.dispatch import implements
+from ...core.op import Shape, Value
+from ...core.tensor import conjugate
+from ..declare import array
+from ..elementwise import cast
+from ..reductions import axes_of, reduction, restored
+from .common import matrices
+from .inverses import inv
+from .spectra import svd, svdvals
+
+
+def _root_of_squares(x: Value, axis: Shape, keepdims: bool) -> Value:
+    if type(x) is np.ndarray and len(axis) == x.ndim:
+        return np.linalg.norm(x, None, None, keepdims)
+    return np.sqrt(np.sum(x * x if x.dtype.kind != "c" else (np.conj(x) * x).real, axis, keepdims=keepdims))
+
+
+def _euclidean_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    return conjugate(x) * restored(g / np.where(y == 0, np.inf, y), x.shape, axis)
+
+
+_euclidean = reduction("norm", _root_of_squares, _euclidean_vjp)
+
+
+def _inexact(x: Any) -> Value:
+    x = array(x)
+    return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+
+
+def _power(x: Value, p: float) -> Value:
+    """xᵖ for p < 1, with slope 0 at 0."""
+    return np.where(x == 0, 0 if p > 0 else np.inf, np.where(x == 0, 1, x) ** p)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Value:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order {ord!r} for vectors.")
+    x, p = _inexact(x), 2.0 if ord is None else float(ord)
+    if p == 2:
+        return _euclidean(x, axis, keepdims)
+    size = np.abs(x)
+    if p == np.inf:
+        return np.max(size, axis, keepdims=keepdims, initial=0)
+    if p == -np.inf:
+        return np.min(size, axis, keepdims=keepdims)
+    if p in (0, 1):
+        return np.sum(size if p else cast(x != 0, size.dtype), axis, keepdims=keepdims)
+    total = np.sum(size**p if p > 1 else _power(size, p), axis, keepdims=keepdims)
+    return (_power(total, 1 / p) if 1 / p < 1 else total ** (1 / p))[()].copy()
+
+
+def _matrix_norm(x: Value, ord: Any, axes: Shape, keepdims: bool) -> Value:
+    if ord in (None, "fro", "f"):
+        return _euclidean(x, axes, keepdims)
+    if ord not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
+        raise ValueError(f"Invalid norm order {ord!r} for matrices.")
+    a = np.moveaxis(x, axes, (-2, -1))
+    sizes = svdvals(a) if ord in ("nuc", 2, -2) else np.sum(np.abs(a), -2 if ord in (1, -1) else -1)
+    out = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else ord * np.inf)
+    return np.expand_dims(out, axes) if keepdims else out
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
+    x = _inexact(x)
+    if ord is None and axis is None:
+        return _euclidean(x, None, keepdims)
+    axes = axes_of(x, None) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(f"norm with `ord` or `axis` works on one or two axes, not on {len(axes)}.")
+    return _matrix_norm(x, ord, axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Value:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Value:
+    x = matrices(x)
+    if 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty matrices.")
+    if p not in (None, 2, -2):
+        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    s = svdvals(x)
+    large, small = s[..., 0], s[..., -1]
+    with np.errstate(all="ignore"):
+        ratio = small / large if p == -2 else large / small
+    return np.where(large == 0, np.inf, ratio)[()]
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Value:
+    if tol is not None and rtol is not None:
+        raise ValueError("matrix_rank takes `tol` or `rtol`, not both.")
+    A = array(A)
+    if A.ndim < 2:
+        return cast(np.any(A != 0), np.dtype(int))
+    s = svd(A, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(A.shape[-2:]) * np.finfo(s.dtype).eps if rtol is None else array(rtol)
+        tol = np.max(s, -1, initial=0) * rtol
+    return np.sum(s > array(tol)[..., None], -1)

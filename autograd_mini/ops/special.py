@@ -1,0 +1,160 @@
+"""The ufuncs of `scipy.special`. This file loads only after the user has imported them."""
+
+import math
+
+import numpy as np
+from scipy import special as sp
+
+from ..core.op import Function, Kind, Op, Value
+from ..core.tensor import apply
+from .declare import elementwise, not_offered
+from .elementwise import keep
+
+_ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
+
+_zeta: Op = Op(
+    "zeta",
+    Kind.ELEMENTWISE,
+    sp.zeta,
+    (None, lambda g, _y, s, x: -s * g * apply(_zeta, s + 1, x)),
+)
+
+
+def _psi_vjp(g: Value, _y: Value, x: Value) -> Value:
+    return not_offered("psi at a complex number")() if x.dtype.kind == "c" else g * apply(_zeta, 2, x)
+
+
+def _rgamma_vjp(g: Value, y: Value, x: Value) -> Value:
+    """The reflection formula avoids the 0 × inf of -y ψ(x) at the poles of gamma."""
+    left = x.real < 0.5
+    reflected = sp.gamma(np.where(left, 1 - x, 1)) * np.cos(math.pi * keep(x, left))
+    return g * (keep(reflected, left) - y * sp.psi(np.where(left, 1 - x, x)))
+
+
+elementwise(sp.psi, _psi_vjp)
+elementwise(sp.gamma, lambda g, y, x: g * y * sp.psi(x))
+elementwise(sp.gammaln, lambda g, _y, x: g * sp.psi(x))
+elementwise(sp.loggamma, lambda g, _y, x: g * sp.psi(x))
+elementwise(sp.gammasgn)
+elementwise(sp.rgamma, _rgamma_vjp)
+elementwise(
+    sp.beta,
+    lambda g, y, a, b: g * y * (sp.psi(a) - sp.psi(a + b)),
+    lambda g, y, a, b: g * y * (sp.psi(b) - sp.psi(a + b)),
+)
+elementwise(
+    sp.betaln,
+    lambda g, _y, a, b: g * (sp.psi(a) - sp.psi(a + b)),
+    lambda g, _y, a, b: g * (sp.psi(b) - sp.psi(a + b)),
+)
+
+
+def _gamma_density(a: Value, x: Value) -> Value:
+    return np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
+
+
+def _beta_density(a: Value, b: Value, x: Value) -> Value:
+    return np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b))
+
+
+elementwise(sp.gammainc, not_offered("gammainc by a"), lambda g, _y, a, x: g * _gamma_density(a, x))
+elementwise(sp.gammaincc, not_offered("gammaincc by a"), lambda g, _y, a, x: -g * _gamma_density(a, x))
+elementwise(
+    sp.betainc,
+    not_offered("betainc by a"),
+    not_offered("betainc by b"),
+    lambda g, _y, a, b, x: g * _beta_density(a, b, x),
+)
+
+
+def _erfcx_vjp(g: Value, y: Value, x: Value) -> Value:
+    """Far to the right the plain formula cancels, and a continued fraction gives what is left of it."""
+    far = x.real > 12
+    tail = fraction = np.where(far, x, 12)
+    for k in range(10, 1, -1):
+        fraction = tail + k / 2 / fraction
+    return g * np.where(far, -y / fraction, 2 * keep(x, ~far) * y - 2 / _ROOT_PI)
+
+
+def _normal_density(x: Value) -> Value:
+    return np.exp(x * x * -0.5) / (_ROOT_2 * _ROOT_PI)
+
+
+def _log_ndtr_vjp(g: Value, y: Value, x: Value) -> Value:
+    """Density over probability. On the left both underflow, and erfcx is their ratio."""
+    right = x.real > 0
+    ratio = _ROOT_2 / _ROOT_PI / sp.erfcx(keep(x, ~right) / -_ROOT_2)
+    return g * np.where(right, _normal_density(keep(x, right)) * np.exp(-keep(y, right)), ratio)
+
+
+elementwise(sp.erf, lambda g, _y, x: g * np.exp(-(x * x)) * (2 / _ROOT_PI))
+elementwise(sp.erfc, lambda g, _y, x: g * np.exp(-(x * x)) * (-2 / _ROOT_PI))
+elementwise(sp.erfcx, _erfcx_vjp)
+elementwise(sp.erfinv, lambda g, y, _x: g * np.exp(y * y) * (_ROOT_PI / 2))
+elementwise(sp.erfcinv, lambda g, y, _x: g * np.exp(y * y) * (-_ROOT_PI / 2))
+elementwise(sp.ndtr, lambda g, _y, x: g * _normal_density(x))
+elementwise(sp.ndtri, lambda g, y, _x: g / _normal_density(y))
+elementwise(sp.log_ndtr, _log_ndtr_vjp)
+elementwise(sp.expit, lambda g, y, x: g * y * sp.expit(-x))  # 1 - y would lose the right tail
+elementwise(sp.log_expit, lambda g, _y, x: g * sp.expit(-x))
+elementwise(sp.logit, lambda g, _y, x: g / (x * (1 - x)))
+
+
+def _zero_over_zero_is_zero(x: Value, y: Value) -> Value:
+    return x / (y + ((x == 0) & (y == 0)))
+
+
+_ratio: Op = Op(
+    "ratio",
+    Kind.ELEMENTWISE,
+    _zero_over_zero_is_zero,
+    (lambda g, _out, _x, y: g / y, lambda g, out, _x, y: -g * apply(_ratio, out, y)),
+)
+elementwise(sp.xlogy, lambda g, _out, _x, y: g * np.log(y), lambda g, _out, x, y: g * apply(_ratio, x, y))
+elementwise(
+    sp.xlog1py, lambda g, _out, _x, y: g * np.log1p(y), lambda g, _out, x, y: g * apply(_ratio, x, 1 + y)
+)
+elementwise(sp.entr, lambda g, _y, x: -g * (1 + np.log(x)))
+
+
+def _first_order_slope(y: Value, x: Value, zeroth: Value, general: Function, sign: int) -> Value:
+    """f₀ - f₁/x. Near 0 the quotient comes from the recurrence, whose general function is much slower."""
+    near = np.abs(x) < 0.1
+    return zeroth - np.where(near, (zeroth + sign * general(2, keep(x, near))) / 2, y / np.where(near, 1, x))
+
+
+def _unscaled(g: Value, y: Value, x: Value) -> Value:
+    """The share of the factor exp(-|Re x|)."""
+    return -np.sign(np.real(x)) * np.real(g * y)
+
+
+def _ive_vjp(g: Value, y: Value, v: Value, x: Value) -> Value:
+    return g * (sp.ive(v - 1.0, x) + sp.ive(v + 1.0, x)) / 2 + _unscaled(g, y, x)
+
+
+def _bessel(ufunc: Function, below: float, above: float) -> None:
+    """Declare a function whose slope is a weighted sum of its two neighbouring orders."""
+
+    def rule(g: Value, _y: Value, v: Value, x: Value) -> Value:
+        v = np.trunc(v) if ufunc is sp.yn and type(v) is not int else v
+        return g * (below * ufunc(v - 1.0, x) + above * ufunc(v + 1.0, x))
+
+    elementwise(ufunc, not_offered(f"{ufunc.__name__} by its order"), rule)
+
+
+elementwise(sp.j0, lambda g, _y, x: -g * sp.j1(x))
+elementwise(sp.y0, lambda g, _y, x: -g * sp.y1(x))
+elementwise(sp.i0, lambda g, _y, x: g * sp.i1(x))
+elementwise(sp.k0, lambda g, _y, x: -g * sp.k1(x))
+elementwise(sp.j1, lambda g, y, x: g * _first_order_slope(y, x, sp.j0(x), sp.jv, 1))
+elementwise(sp.y1, lambda g, y, x: g * (sp.y0(x) - y / x))
+elementwise(sp.i1, lambda g, y, x: g * _first_order_slope(y, x, sp.i0(x), sp.iv, -1))
+elementwise(sp.k1, lambda g, y, x: -g * (sp.k0(x) + y / x))
+elementwise(sp.i0e, lambda g, y, x: g * sp.i1e(x) + _unscaled(g, y, x))
+elementwise(sp.i1e, lambda g, y, x: g * _first_order_slope(y, x, sp.i0e(x), sp.ive, -1) + _unscaled(g, y, x))
+elementwise(sp.ive, not_offered("ive by its order"), _ive_vjp)
+_bessel(sp.jv, 0.5, -0.5)
+_bessel(sp.yv, 0.5, -0.5)
+_bessel(sp.yn, 0.5, -0.5)
+_bessel(sp.iv, 0.5, 0.5)
+_bessel(sp.kv, -0.5, -0.5)
