@@ -226,7 +226,11 @@ METHODS = {
         ["all", "any", "argmax", "argmin", "argsort", "round", "trace", "diagonal", "take"], (1,)
     ),
     **dict.fromkeys(["ravel", "flatten", "squeeze", "transpose", "conj", "copy", "nonzero"], ()),
-    "dot": ([1, 2, 3],), "repeat": (2, 0), "clip": (2, 4), "swapaxes": (0, 1), "reshape": (3, 2),
+    "dot": ([1, 2, 3],),
+    "repeat": (2, 0),
+    "clip": (2, 4),
+    "swapaxes": (0, 1),
+    "reshape": (3, 2),
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.modes import no_grad
 from ..core.op import Shape, Value
 from ..core.tensor import Tensor, numbers
-from ..core.views import link
+from ..core.views import is_scalar, link
 
 
 def along(x: Value, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Value:
@@ -63,4 +63,6 @@ def plain(x: Any, function: str) -> Any:
 
 def unshared(result: Value) -> Value:
     """The result of a function that gives a view for some arguments, where it gives a copy."""
-    return link(result.copy(), result.copy()) if isinstance(result, Tensor) else result
+    if not isinstance(result, Tensor) or is_scalar(result):
+        return result
+    return link(result.copy(), result.copy())

@@ -56,7 +56,8 @@ def vdot(a: Any, b: Any) -> Value:
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Value:
+def outer(a: Any, b: Any, out: None = None) -> Value:
+    no_positional_out(out)
     return array(a).reshape(-1, 1) * array(b).reshape(-1)
 
 

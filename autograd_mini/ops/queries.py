@@ -35,7 +35,8 @@ _isclose = Op("isclose", Kind.ELEMENTWISE, np.isclose)
 
 
 @implements(np.round, np.around)
-def round_(a: Value, decimals: int = 0) -> Value:
+def round_(a: Value, decimals: int = 0, out: None = None) -> Value:
+    no_positional_out(out)
     return a if a.dtype.kind in "iu" and decimals >= 0 else apply(_round, a, decimals=decimals)
 
 

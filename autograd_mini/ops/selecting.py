@@ -180,7 +180,10 @@ def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value
 
 
 @implements(np.trace)
-def trace(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Value:
+def trace(
+    a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
+) -> Value:
+    no_positional_out(out)
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 

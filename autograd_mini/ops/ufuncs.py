@@ -13,6 +13,7 @@ from ..core.tensor import apply, operand
 from .axes import scalar_if_0d, unshared
 from .declare import array, elementwise
 from .elementwise import cast, keep, share_of_tie
+from .reductions import no_positional_out
 from .softmax import sigmoid
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
@@ -121,10 +122,24 @@ _clip = Op(
 
 
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Value:
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: None = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    dtype: Any = None,
+) -> Value:
+    no_positional_out(out)
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("clip takes a_min and a_max, or min and max, but not both.")
     a, low, high = array(a), a_min if min is None else min, a_max if max is None else max
+    if dtype is not None:
+        if not np.can_cast(a.dtype, dtype, "same_kind"):
+            raise TypeError(f"clip cannot cast {a.dtype} to {np.dtype(dtype)}.")
+        a, low, high = (x if x is None else cast(array(x), dtype) for x in (a, low, high))
     if a.dtype.kind in "iu":  # a bound that the dtype cannot hold is no bound
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high

@@ -93,7 +93,7 @@ def _(d):
 @record(np.meshgrid)
 def _(d):
     vectors = [d.array(max_dims=1) for _ in range(d.int(1, 3))]
-    return call(*vectors, **d.some(indexing="ij", sparse=True, copy=False))
+    return call(*vectors, **d.some(indexing="ij", **d.one({"sparse": True}, {"copy": False})))
 
 
 @record(sliding_window_view)

@@ -60,7 +60,7 @@ record(
 def _(d):
     x, low, high = d.arrays(3)
     low, high = d.one(low, -0.5, None), d.one(high, 0.7, None)
-    return call(x, low, high) if d.bool() else call(x, min=low, max=high)
+    return call(x, low, high) if d.bool() else call(x, min=low, max=high, **d.some(dtype=float))
 
 
 @record(np.nan_to_num, run=lambda f, x, **kwargs: f(x.copy(), **kwargs))

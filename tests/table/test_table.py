@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 
+import autograd_mini as ag
 from autograd_mini.core.op import FUNCTIONS, LOADERS, OPS, Op
 from table import checks
 from table.harness import RECORDS, cases, name_of
@@ -29,7 +30,7 @@ def run_checks(name, functions, **overrides):
     return passed
 
 
-@pytest.mark.filterwarnings("ignore:.*writeable flag:FutureWarning", "ignore:.*broadcast_arrays")
+@pytest.mark.filterwarnings("ignore:(?s).*broadcast_array")
 @pytest.mark.parametrize("name", RECORDS)
 def test_record(name, monkeypatch):
     passed = run_checks(name, checks.EAGER_CHECKS)
@@ -54,7 +55,7 @@ def test_every_registered_function_has_a_record():
 
 def frozen(x):
     """The right numbers with the wrong slope."""
-    return checks.ag.stop_gradient(x)
+    return ag.stop_gradient(x)
 
 
 @pytest.mark.parametrize(
