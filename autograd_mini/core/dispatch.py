@@ -42,7 +42,7 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
         if function not in VIEW_FUNCTIONS:
             # A composition of views, or no op at all, must still act as the copy that NumPy makes.
             return alias(result) if result._view is not None or any(result is arg for arg in args) else result
-        if result._view is None and args and result is not args[0]:
+        if result._view is None and args and result is not args[0] and not is_scalar(result):
             link(result, args[0])
     return result
 
