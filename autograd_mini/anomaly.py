@@ -58,7 +58,7 @@ class _Watch:
         located.plans = op.plans
         return located
 
-    def backward(self, op: Op, g: Value, share: Value) -> None:
+    def backward(self, op: Op, g: Value, position: int, share: Value) -> None:
         if isinstance(share, Partial):
             share = getattr(share, "value", 0)  # a scattered share has none yet, and only holds entries of g
         if made := _made(share, [g], op.kind is Kind.ELEMENTWISE):

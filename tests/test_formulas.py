@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import autograd_mini as ag
 from autograd_mini import Tensor, manual, nn, optim
 from autograd_mini.core.op import OPS
-from autograd_mini.ops import softmax
+from autograd_mini.ops import activations, softmax
 
 ACTIVATIONS = {"tanh": np.tanh, "sigmoid": nn.sigmoid, "relu": nn.relu}
 COSTS = {
@@ -313,8 +313,8 @@ NET = network(np.random.default_rng(0), [4, 5, 3], batch=6, biased=True, soft=Tr
 ADALINE = adaline(np.random.default_rng(0), 10, 2, column=False, alpha=0.7)
 CHECKS = {
     "tanh": (OPS[np.tanh], lambda run: check_backward(run, NET, "tanh", "softmax")),
-    "sigmoid": (softmax._sigmoid, lambda run: check_backward(run, NET, "sigmoid", "softmax")),
-    "relu": (softmax._relu, lambda run: check_backward(run, NET, "relu", "softmax")),
+    "sigmoid": (activations._sigmoid, lambda run: check_backward(run, NET, "sigmoid", "softmax")),
+    "relu": (activations._relu, lambda run: check_backward(run, NET, "relu", "softmax")),
     "log": (OPS[np.log], lambda run: check_backward(run, NET, "tanh", "spelled out")),
     "cross_entropy": (softmax._cross_entropy, lambda run: check_backward(run, NET, "tanh", "cross_entropy")),
     "softmax": (softmax.SOFTMAX, lambda run: check_input_jacobian(run, NET)),

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.cotangents import Partial
 from ..core.graph import backpropagate
 from ..core.modes import changed_mode, current_mode
-from ..core.op import Function, Op, Plan, Value
+from ..core.op import Function, Op, Value
 from ..core.tensor import Tensor, layers_of
 from ..ops.indexing import Scattered
 from .program import Var
@@ -34,12 +34,6 @@ class _Application(Op):
 
     result: Var | None
     operands: list[Var | None]
-    receivers: Iterator[Var | None]
-
-    def plan(self, tracked: int, count: int) -> Plan:
-        places = [i for i in range(count) if tracked >> i & 1 and (self.joint or any(self.rules[i : i + 1]))]
-        self.receivers = itertools.cycle([self.operands[i] for i in places])
-        return super().plan(tracked, count)
 
 
 class Observer(list[Var]):
@@ -105,11 +99,11 @@ class Observer(list[Var]):
         seen.operands, seen.result = list(map(traced, values)), traced(out)
         return seen
 
-    def backward(self, op: Op, g: Value, share: Value) -> None:
+    def backward(self, op: Op, g: Value, position: int, share: Value) -> None:
         if isinstance(op, _Application):
             if op.result and (cotangent := traced(g)):
                 self.cotangents[op] = cotangent, op.result
-            if (receiver := next(op.receivers)) and (var := traced(share)):
+            if (receiver := op.operands[position]) and (var := traced(share)):
                 self.shares.setdefault(var, []).append(receiver)
 
     def gradients(self, outputs: list[Var]) -> Iterator[tuple[Var, Var]]:

@@ -13,7 +13,6 @@ from ..core.op import Kind, Op, Shape, Value
 
 class Var(Stamp):
     __slots__ = ("args", "fortran", "kwargs", "op", "value", "weak")
-    name: str | None
 
     def __init__(
         self,

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.apply import apply
 from ..core.graph import EAGER, Layer, Node
 from ..core.inputs import PYTHON_NUMBERS, ConversionError
 from ..core.modes import changed_mode, current_mode, levels
 from ..core.op import Kind, Op, Value
-from ..core.tensor import Tensor, apply, box, is_leaf, node_is_traced
+from ..core.tensor import Tensor, box, is_leaf, node_is_traced
 from .program import Program, Var
 
 MAX_STEPS = 200_000
@@ -183,7 +184,7 @@ class TracedLeaf(Node):
     __slots__ = ("current", "initial", "original", "read", "trace", "written")
 
     def __init__(self, trace: Trace, original: Node) -> None:
-        super().__init__(EAGER, original.shape, original.dtype)
+        self.of(EAGER, original.shape, original.dtype)
         self.trace, self.original = trace, original
         self.initial: Var | None = None
         self.current: Value = None

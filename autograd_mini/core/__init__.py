@@ -1,5 +1,6 @@
-"""Reverse mode itself. Read `op`, `graph` and `tensor`, in that order; the rest keeps the promises."""
+"""Reverse mode itself. Read `op`, `graph`, `tensor` and `apply`, in that order; the rest keeps the promises."""
 
+from . import apply as apply
 from . import dispatch as dispatch
 from . import modes as modes
 from . import tensor as tensor

@@ -4,13 +4,14 @@ What `where` or an index left out must contribute exactly zero, even through a N
 cotangent cannot say so (0 × inf is rightly NaN for `sqrt(x)**2` at 0), so a mask travels beside it.
 """
 
-import math
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from .op import Function, Kind, Op, Shape, Value
+from .sums import add_up
 
 
 class Partial:
@@ -45,40 +46,37 @@ def add(a: Value, b: Value) -> Value:
 
 def fit(g: Value, shape: Shape, dtype: np.dtype[Any]) -> Value:
     """Undo broadcasting and promotion: the one place where that happens."""
-    if isinstance(g, Partial):
+    if type(g) is not np.ndarray and isinstance(g, Partial):
         if g.shape == shape and g.dtype == dtype:
             return g
         mask = np.broadcast_to(g.mask, g.shape)
         return Partial(fit(g.value, shape, dtype), fit(mask, shape, np.dtype(bool)))
     if g.shape != shape:
-        extra = g.ndim - len(shape)
-        axes = (*range(extra), *[extra + i for i, n in enumerate(shape) if n != g.shape[extra + i]])
-        g = _sum_to(g, axes, shape)
+        axes = _broadcast_axes(g.shape, shape)
+        if type(g) is np.ndarray and g.dtype.itemsize > 2:
+            g = add_up(g, axes)
+        else:  # float16 would stop counting at 2048
+            g = g.sum(axis=axes, dtype=np.float32 if g.dtype == np.float16 else None)
+        g = g if g.shape == shape else g.reshape(shape)
     if g.dtype != dtype:
         g = (g.real if g.dtype.kind == "c" and dtype.kind != "c" else g).astype(dtype)
     return g
 
 
-def _sum_to(g: Value, axes: tuple[int, ...], shape: Shape) -> Value:
-    if type(g) is np.ndarray and g.dtype.char in "fd" and g.flags.c_contiguous and g.size > 256:
-        # NumPy pays for each short row, and adds up leading axes less accurately than BLAS does.
-        kept = math.prod(shape)
-        if kept > 1 and axes[-1] == len(axes) - 1:
-            return np.ones(g.size // kept, g.dtype).dot(g.reshape(-1, kept)).reshape(shape)
-        if kept > 1 and axes[0] == g.ndim - len(axes) and g.size <= 128 * kept:
-            return g.reshape(kept, -1).dot(np.ones(g.size // kept, g.dtype)).reshape(shape)
-    g = g.sum(axis=axes, dtype=np.float32 if g.dtype == np.float16 else None)
-    return g if g.shape == shape else g.reshape(shape)
+@functools.lru_cache(maxsize=256)
+def _broadcast_axes(full: Shape, shape: Shape) -> Shape:
+    extra = len(full) - len(shape)
+    return (*range(extra), *[extra + i for i, n in enumerate(shape) if n != full[extra + i]])
 
 
 def masked_rules(
     op: Op,
     rules: Sequence[tuple[int, Function]],
-    parents: list[Any],
+    parents: Sequence[Any],
     mask: Value,
     g: Value,
     out: Value,
-    args: list[Value],
+    args: Sequence[Value],
     kwargs: dict[str, Any],
 ) -> tuple[tuple[int, Function], ...]:
     """Run the rules on `g` and carry `mask` along. Each share comes back as a rule that returns it."""

@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .apply import apply
 from .inputs import ConversionError, read_only
 from .op import FUNCTIONS, LOADERS, OPS, Function, Value
-from .tensor import Tensor, alias, apply, numbers, operand
+from .tensor import Tensor, alias, numbers, operand
 from .views import is_scalar, link, write
 
 F = TypeVar("F", bound=Function)
@@ -30,18 +31,19 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Run a NumPy function, a ufunc or a (ufunc, method name) pair with Tensors among its arguments."""
     if "out" in kwargs:
         return _call_with_out(function, args, kwargs)
-    if function not in FUNCTIONS and function not in OPS:
-        for load in LOADERS:
-            load()
-    if function in OPS:
-        return _call_ufunc(function, args, **kwargs)
     if function not in FUNCTIONS:
-        return _call_on_numbers(function, args, kwargs)
+        for load in LOADERS:
+            if function not in FUNCTIONS and function not in OPS:
+                load()
+        if function in OPS:
+            return _call_ufunc(function, args, **kwargs)
+        if function not in FUNCTIONS:
+            return _call_on_numbers(function, args, kwargs)
     result = FUNCTIONS[function](*args, **kwargs)
     if isinstance(result, Tensor) and kwargs.get("copy") is not False:
         if function not in VIEW_FUNCTIONS:
             # A composition of views, or no op at all, must still act as the copy that NumPy makes.
-            return alias(result) if result._view is not None or any(result is arg for arg in args) else result
+            return alias(result) if result._view is not None or id(result) in map(id, args) else result
         if result._view is None and args and result is not args[0] and not is_scalar(result):
             link(result, args[0])
     return result

@@ -1,17 +1,18 @@
 """The graph, and the backward walk over it."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .cotangents import Partial, add, fit, masked_rules
 from .modes import current_mode
-from .op import Function, Op, Shape, Value
+from .op import Function, Op, Shape, Value, passes
 
 NOT_KEPT: Any = object()
+_PLAIN = frozenset({np.ndarray, np.float64, np.float32})
 countdown = itertools.count(0, -1)
 
 
@@ -47,14 +48,17 @@ EAGER = Graph(0)
 
 
 class Stamp:
-    """What the nodes of all layers have in common."""
+    """What the nodes of all layers have in common. It has no `__init__`, which would slow each op."""
 
     __slots__ = ("dtype", "layer", "name", "shape")
+    layer: Layer
+    shape: Shape
+    dtype: np.dtype[Any]
+    name: str | None
 
-    def __init__(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.layer = layer
-        self.shape = shape
-        self.dtype = dtype
+    def of(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> Self:
+        self.layer, self.shape, self.dtype = layer, shape, dtype
+        return self
 
     @property
     def ndim(self) -> int:
@@ -66,15 +70,17 @@ class Node(Stamp):
 
     __slots__ = ("grad", "op", "order", "parents", "saved")
     op: Op | None
-    parents: list[Any]
-    saved: tuple[tuple[tuple[int, Function], ...], Value, list[Value], dict[str, Any]] | None
+    parents: tuple[Any, ...]
+    saved: tuple[tuple[tuple[int, Function], ...], Value, Sequence[Value], Any] | None
     grad: Value
+    order: int
 
-    def __init__(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> None:
-        super().__init__(layer, shape, dtype)
+    def of(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> Self:
+        """Make this a leaf."""
+        self.layer, self.shape, self.dtype = layer, shape, dtype
         self.op = self.saved = self.grad = None
-        self.parents = []
-        self.order = next(countdown)
+        self.parents, self.order = (), next(countdown)
+        return self
 
     def reaches_a_leaf(self) -> bool:
         """Whether a gradient could still flow from here, through nodes that are not freed."""
@@ -101,21 +107,22 @@ def backpropagate(
     pending: dict[Node, Value] = {}
     for node, g in seeds:
         pending[node] = add(pending[node], g) if node in pending else g
-    queue = [(node.order, node) for node in pending]
-    queue.sort()
+    queue = sorted([(node.order, node) for node in pending if node.op])
     found = {}
+    sums: set[Node] = set()  # whose cotangent is an array that was made here, and so can be added to in place
     watch = current_mode().watch
     while queue:
         node = heappop(queue)[1]
         g, mask, op = pending.pop(node), None, node.op
-        if node.grad is not NOT_KEPT:
-            if isinstance(g, Partial):
-                g, mask = g.resolve(with_mask=masked or op is not None)
-            found[node] = Partial(g, mask) if masked and mask is not None else g
-        elif isinstance(g, Partial) and op and not op.takes_masks:
+        assert op
+        if (
+            type(g) not in _PLAIN
+            and isinstance(g, Partial)
+            and not (op.takes_masks and node.grad is NOT_KEPT)
+        ):
             g, mask = g.resolve(with_mask=True)
-        if op is None:
-            continue
+        if node.grad is not NOT_KEPT:
+            found[node] = g
         if node.saved is None:
             raise RuntimeError(
                 f"backward has already freed this graph (at {op.name}). "
@@ -126,17 +133,34 @@ def backpropagate(
             node.saved = None
         parents = node.parents
         if mask is not None or op.joint:
-            rules = masked_rules(op, rules, parents, mask, g, out, args, kwargs)
+            rules = masked_rules(op, rules, parents, mask, g, out, args, kwargs or {})
         for position, rule in rules:
             parent = parents[position]
-            share = rule(g, out, *args, **kwargs) if kwargs else rule(g, out, *args)
+            if rule is passes:
+                share = g
+            elif kwargs is None:  # two arguments, in the form of call that Python makes fastest
+                share = rule(g, out, args[0], args[1])
+            else:
+                share = rule(g, out, *args, **kwargs) if kwargs else rule(g, out, *args)
             if share.shape != parent.shape or share.dtype is not parent.dtype:
                 share = fit(share, parent.shape, parent.dtype)
             if watch:
-                watch.backward(op, g, share)
-            if parent in pending:
-                pending[parent] = add(pending[parent], share)
-            else:
+                watch.backward(op, g, position, share)
+            if parent not in pending:
                 pending[parent] = share
-                heappush(queue, (parent.order, parent))
+                if parent.op:
+                    heappush(queue, (parent.order, parent))
+            elif type(share) not in _PLAIN or type(total := pending[parent]) is not type(share):
+                pending[parent] = add(pending[parent], share)
+            elif parent in sums:
+                total += share
+            else:
+                pending[parent] = total + share
+                if parent.shape:
+                    sums.add(parent)
+    for leaf, g in pending.items():
+        g, mask = (
+            g.resolve(with_mask=masked) if type(g) not in _PLAIN and isinstance(g, Partial) else (g, None)
+        )
+        found[leaf] = g if mask is None else Partial(g, mask)
     return found

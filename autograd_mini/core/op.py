@@ -4,7 +4,7 @@ import enum
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 Value: TypeAlias = Any
 """Whatever NumPy spelling runs on: an array, a number or a Tensor."""
@@ -24,12 +24,9 @@ class Kind(enum.Enum):
     OPAQUE = enum.auto()
 
 
-class Plan(NamedTuple):
-    """What a node needs when some of its op's arguments are tracked."""
-
-    rules: tuple[tuple[int, Function], ...]
-    reads_output: bool
-    unread: tuple[int, ...]
+Plan: TypeAlias = tuple[tuple[tuple[int, Function], ...], bool, tuple[int, ...], bool, bool]
+"""For some tracked arguments: their (position, rule) pairs, whether those read the output, the arguments that
+they do not read, and whether they read the first and the second."""
 
 
 @dataclass(eq=False, slots=True)
@@ -59,7 +56,7 @@ class Op:
         )
         reads = [_reads(rule, count) for _, rule in rules]
         unread = tuple(i for i in range(count) if not any(read[i + 1] for read in reads))
-        plan = Plan(rules, any(read[0] for read in reads), unread)
+        plan = rules, any(read[0] for read in reads), unread, 0 not in unread, 1 not in unread
         if not self.joint and count == len(self.rules):
             self.plans[tracked] = plan
         return plan
@@ -72,6 +69,11 @@ def _reads(rule: Function, count: int) -> list[bool]:
     if code.co_flags & inspect.CO_VARARGS:
         names += (code.co_varnames[code.co_argcount + code.co_kwonlyargcount],) * (count + 1)
     return [not name.startswith("_") for name in names[: count + 1]]
+
+
+def passes(g: Value, *_others: Value) -> Value:
+    """The rule of an argument that is added to the output as it is."""
+    return g
 
 
 OPS: dict[Any, Op] = {}

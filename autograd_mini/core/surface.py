@@ -21,20 +21,20 @@ if TYPE_CHECKING:
 
 
 def _operator(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: core.tensor.apply(OPS[ufunc], self, other)
+    return lambda self, other: core.apply.apply_two(OPS[ufunc], self, other)
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
     """The plain, reflected and in-place forms."""
     return (
         _operator(ufunc),
-        lambda self, other: core.tensor.apply(OPS[ufunc], other, self),
+        lambda self, other: core.apply.apply_two(OPS[ufunc], other, self),
         lambda self, other: core.dispatch.update(self, ufunc, other),
     )
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Tensor]:
-    return lambda self: core.tensor.apply(OPS[ufunc], self)
+    return lambda self: core.apply.apply_one(OPS[ufunc], self, {})
 
 
 def _method(function: Any) -> Callable[..., Tensor]:
@@ -87,7 +87,10 @@ class ArraySurface:
         if type(self._value) in PYTHON_NUMBERS:
             args = _as_numpy_sees_them(args)
         if not kwargs and method == "__call__" and ufunc in OPS:
-            return core.tensor.apply(OPS[ufunc], *args)
+            op = OPS[ufunc]
+            return (
+                core.apply.apply_one(op, args[0], kwargs) if len(args) == 1 else core.apply.apply(op, *args)
+            )
         return core.dispatch.call(ufunc if method == "__call__" else (ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -118,14 +121,14 @@ class ArraySurface:
         return (
             NotImplemented
             if other is None or isinstance(other, str)
-            else core.tensor.apply(OPS[np.equal], self, other)
+            else core.apply.apply(OPS[np.equal], self, other)
         )
 
     def __ne__(self, other: object) -> Any:
         return (
             NotImplemented
             if other is None or isinstance(other, str)
-            else core.tensor.apply(OPS[np.not_equal], self, other)
+            else core.apply.apply(OPS[np.not_equal], self, other)
         )
 
     exp, log, tanh = _unary(np.exp), _unary(np.log), _unary(np.tanh)
@@ -200,7 +203,8 @@ class ArraySurface:
         self[...] = core.dispatch.call(np.sort, self, *args, **kwargs)
 
     def __getitem__(self, key: Any) -> Tensor:
-        return self._call(operator.getitem, key)
+        result: Tensor = FUNCTIONS[operator.getitem](self, key)
+        return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._call(operator.setitem, key, value)

@@ -1,4 +1,4 @@
-"""`Tensor`, and `apply`, which runs one op on Tensors and records it."""
+"""`Tensor`, and how to see through its layers."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .graph import EAGER, NOT_KEPT, Graph, Layer, Node, backpropagate, countdown
+from .graph import EAGER, NOT_KEPT, Graph, Node, backpropagate
 from .inputs import NUMBERS, ConversionError, Data, as_array, read_only
-from .modes import DEFAULT, Mode, current_mode, no_grad
-from .op import Op, Shape, Value
+from .modes import DEFAULT, current_mode, no_grad
+from .op import Shape, Value
 from .surface import ArraySurface
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Tensor(ArraySurface):
                 raise TypeError(
                     f"A Tensor of dtype {self.dtype} has no gradient. Use a floating-point dtype."
                 )
-            tensor._node = Node(EAGER, self.shape, self.dtype)
+            tensor._node = Node().of(EAGER, self.shape, self.dtype)
             tensor._node.name = self.name
             if tensor._view is not None and tensor._view.base is not None:
                 tensor._view = None  # a leaf is nobody's view
@@ -157,12 +157,14 @@ class Tensor(ArraySurface):
         if gradient is None and node.dtype.kind == "c":
             raise TypeError("backward needs a real loss, not a complex one. Take np.real or np.abs of it.")
         owners: set[int] = set()
-        found = [(kept, own(g, owners)) for kept, g in backpropagate([(node, seed)], retain_graph).items()]
+        found = backpropagate(((node, seed),), retain_graph)
         with _grad_lock:
-            for kept, g in found:
-                if kept.grad is not None:
-                    g = kept.grad + g
-                kept.grad = g if node_is_traced(g) or type(g) is _ndarray else _as_grad(g)
+            for kept, g in found.items():
+                old = kept.grad
+                g = own(g, owners) if old is None else old + conjugate(g)
+                found[kept] = g if type(g) is _ndarray or node_is_traced(g) else _as_grad(g)
+            for kept, g in found.items():
+                kept.grad = g
 
     def _eager_node(self, caller: str) -> Node:
         node: Node | None = (self if self._view is None and current_mode() is DEFAULT else live(self))._node
@@ -220,127 +222,10 @@ def _restore(cls: type[Tensor], values: NDArray[Any], requires_grad: bool, name:
     return tensor
 
 
-def apply(op: Op, *args: Value, **kwargs: Any) -> Value:
-    """Run `op`, and record it if an argument is tracked. With no Tensor among `args`, just run it."""
-    mode = current_mode()
-    values, parents = [], []
-    layer: Any = None
-    tracked, bit = 0, 1
-    boxed = outside = False
-    layered = mode is not DEFAULT
-    for value in args:
-        node = None
-        if isinstance(value, Tensor):
-            if value._view is not None:
-                value._view.refresh(value)
-            node, value, boxed = value._node, value._value, True
-            if node is not None:
-                tracked |= bit
-                if node.layer is not layer:
-                    layered = layered or layer is not None or type(node.layer) is not Graph
-                    layer = node.layer
-            if type(value) is Tensor:
-                layered = True
-        elif type(value) is _ndarray:
-            outside = True
-            if value.dtype.kind not in "fibuc":
-                return apply(op, *map(operand, args), **kwargs)
-        elif type(value) not in NUMBERS:
-            return apply(op, *map(operand, args), **kwargs)
-        values.append(value)
-        parents.append(node)
-        bit += bit
-    if layered and boxed:
-        return _apply_layered(op, args, kwargs, mode)
-    try:
-        out = op.forward(*values, **kwargs) if kwargs else op.forward(*values)
-    except ValueError as error:
-        raise _naming_shapes(error, op, values) from None
-    if layer is None:
-        return _untracked(op, out) if boxed else out
-    return _record(layer, op, out, values, parents, kwargs, tracked, args if outside else ())
-
-
-def _record(
-    layer: Layer,
-    op: Op,
-    out: Value,
-    values: list[Value],
-    parents: list[Any],
-    kwargs: dict[str, Any],
-    tracked: int,
-    args: tuple[Value, ...],
-) -> Value:
-    """Give `out` a node that saves what the rules will read. `args` may hold arrays that are not ours."""
-    rules, reads_output, unread = op.plans.get(tracked) or op.plan(tracked, len(values))
-    dtype = out.dtype
-    if not rules or dtype.kind not in "fc":
-        return _untracked(op, out)
-    for position in unread:
-        values[position] = parents[position]
-    for position, arg in enumerate(args):
-        if type(arg) is _ndarray and values[position] is arg and (arg.size < _LARGE or not _is_ours(arg)):
-            values[position] = arg.copy("K")
-    node = _new(Node)
-    node.layer = layer
-    node.op = op
-    node.parents = parents
-    node.saved = rules, out if reads_output else None, values, kwargs
-    node.shape = out.shape
-    node.dtype = dtype
-    node.grad = NOT_KEPT
-    node.order = next(countdown)
-    tensor = _new(Tensor)
-    tensor._value = out
-    tensor._node = node
-    tensor._view = None
-    return tensor
-
-
-def _is_ours(array: NDArray[Any]) -> bool:
-    """Rules pass a Tensor's bare array on to ops, which need not copy it."""
-    return id(array if array.base is None else array.base) in _large_arrays
-
-
-def _apply_layered(op: Op, args: tuple[Value, ...], kwargs: dict[str, Any], mode: Mode) -> Value:
-    """Let the highest layer among the arguments interpret `op`, on values from the layers below."""
-    values, layer, constants = [], None, False
-    for value in args:
-        if isinstance(value, Tensor):
-            value = live(value)
-            if value._node is None:
-                value, constants = value._value, True
-            if isinstance(value, Tensor) and (layer is None or value._node.layer.level > layer.level):
-                layer = value._node.layer
-        values.append(value)
-    nodes = [v._node if isinstance(v, Tensor) and v._node.layer is layer else None for v in values]
-    values = [v._value if node else alias(v) for v, node in zip(values, nodes)]
-    if layer is not None and type(layer) is not Graph:
-        out = layer.process(op, values, nodes, kwargs)
-        if mode.watch:
-            mode.watch.forward(op, args, out)
-        return _untracked(op, out) if constants else out
-    out = apply(op, *values, **kwargs)
-    if mode.watch:
-        op = mode.watch.forward(op, values, out)
-    if layer is None or layer.level <= mode.paused:
-        return _untracked(op, out)
-    tracked = sum(1 << position for position, node in enumerate(nodes) if node)
-    if isinstance(out, Tensor) and out._node is None:
-        out = out._value
-    return _record(layer, op, out, values, nodes, kwargs, tracked, args)
-
-
-def _untracked(op: Op, out: Value) -> Value:
-    # Comparisons and argmax give plain arrays, which can index other plain arrays.
-    return out if not op.rules and out.dtype.kind in "biu" else constant(out)
-
-
-def _naming_shapes(error: ValueError, op: Op, values: list[Value]) -> ValueError:
-    if type(error) is not ValueError:
-        return error
-    named = ValueError(f"{op.name} of shapes {', '.join(str(np.shape(v)) for v in values)}: {error}")
-    return named.with_traceback(error.__traceback__)
+def safe_to_save(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy of an array from outside. Rules pass a Tensor's bare array on to ops, and that needs none."""
+    is_ours = array.size >= _LARGE and id(array if array.base is None else array.base) in _large_arrays
+    return array if is_ours else array.copy("K")
 
 
 def box(value: Value, node: Any) -> Tensor:

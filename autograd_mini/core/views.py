@@ -51,7 +51,7 @@ class View:
 
 def link(view: Value, base: Value, replay: Function | None = None, key: Any = None) -> Value:
     """Declare that NumPy would have `view` share memory with `base`: surely if `replay(base)` remakes it."""
-    if isinstance(base, Tensor) and not is_scalar(base):
+    if isinstance(base, Tensor) and (base._view is not None or not is_scalar(base)):
         if current_mode().trace:
             base = live(base)
         if base._view is None:

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..ops.softmax import first_maximum
+from ..ops.activations import first_maximum
 from .inputs import Array, Pair, floating, numeric, pair, whole
 from .layers import weight_and_bias
 from .module import Module

@@ -1,6 +1,7 @@
 """The functions of `nn` on their own, for `import autograd_mini.nn.functional as F`."""
 
-from ..ops.softmax import cross_entropy, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
+from ..ops.activations import relu, sigmoid, softplus
+from ..ops.softmax import cross_entropy, log_softmax, logsumexp, softmax
 from .activations import gelu, leaky_relu, silu
 from .convolution import avg_pool2d, conv2d, max_pool2d
 from .layers import linear

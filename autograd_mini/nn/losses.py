@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..ops.softmax import cross_entropy, softplus
+from ..ops.activations import logistic_loss
+from ..ops.softmax import cross_entropy
 from .inputs import Array, floating
 from .module import Module
 
@@ -31,8 +32,7 @@ def mse_loss(prediction: Array, target: Array, reduction: str = "mean") -> Array
 
 def binary_cross_entropy_with_logits(logits: Array, target: Array, reduction: str = "mean") -> Array:
     """−d log p − (1 − d) log(1 − p) with p = sigmoid(logits), accurate for logits of any size."""
-    x, d = _paired(logits, target)
-    return _reduced(d * softplus(-x) + (1 - d) * softplus(x), reduction)
+    return _reduced(logistic_loss(*_paired(logits, target)), reduction)
 
 
 class _Loss(Module):

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..core.apply import apply
 from ..core.dispatch import implements
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import apply
 from .axes import along, resized
 from .elementwise import cast
 from .reductions import no_positional_out

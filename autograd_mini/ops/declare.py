@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.apply import apply
 from ..core.inputs import NUMBERS, ConversionError, as_array, read_only
 from ..core.op import OPS, Function, Kind, Op, Value
-from ..core.tensor import Tensor, alias, apply, operand
+from ..core.tensor import Tensor, alias, operand
 
 
 def elementwise(ufunc: Any, *rules: Function | None, forward: Function | None = None) -> Op:
@@ -29,6 +30,10 @@ def not_offered(what: str) -> Function:
 
 def array(value: Any) -> Value:
     """`value` as something with a shape and a dtype: a Tensor, an ndarray or a NumPy scalar."""
+    if isinstance(value, Tensor) or (
+        type(value) is np.ndarray and value.dtype.kind in "fib" and value.dtype.isnative
+    ):
+        return value
     value = operand(value)
     return value if hasattr(value, "dtype") else np.asarray(value)
 

@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from ..core.apply import apply
 from ..core.cotangents import Partial
 from ..core.dispatch import implements
-from ..core.op import Kind, Op, Value
-from ..core.tensor import Tensor, alias, apply
+from ..core.op import Kind, Op, Value, passes
+from ..core.tensor import Tensor, alias
 from ..core.views import link
 from .declare import array, elementwise
 
 # Operators beat ufunc calls on scalars, and leave Python numbers weakly typed.
-elementwise(np.add, lambda g, _y, _a, _b: g, lambda g, _y, _a, _b: g, forward=operator.add)
-elementwise(np.subtract, lambda g, _y, _a, _b: g, lambda g, _y, _a, _b: -g, forward=operator.sub)
+elementwise(np.add, passes, passes, forward=operator.add)
+elementwise(np.subtract, passes, lambda g, _y, _a, _b: -g, forward=operator.sub)
 elementwise(np.multiply, lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a, forward=operator.mul)
 elementwise(np.divide, lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g * y) / b, forward=operator.truediv)
 elementwise(np.negative, lambda g, _y, _x: -g, forward=operator.neg)
 elementwise(np.positive, lambda g, _y, _x: g, forward=operator.pos)
-elementwise(np.remainder, lambda g, _y, _a, _b: g, lambda g, y, a, b: g * np.rint((y - a) / b))
+elementwise(np.remainder, passes, lambda g, y, a, b: g * np.rint((y - a) / b))
 elementwise(np.square, lambda g, _y, x: g * x * 2)
 elementwise(np.sqrt, lambda g, y, _x: g / (2 * y))
 elementwise(np.exp, lambda g, y, _x: g * y)
@@ -134,6 +135,12 @@ def cast(x: Any, dtype: Any) -> Value:
     return (
         x if getattr(x, "dtype", None) is dtype and not _is_weak(x) else apply(CAST, x, dtype=np.dtype(dtype))
     )
+
+
+def floating(x: Any) -> Value:
+    """`x` as an array or Tensor, with integers made float64."""
+    x = array(x)
+    return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
 
 
 def _is_weak(x: Value) -> bool:

@@ -13,12 +13,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..core.apply import apply, apply_one
 from ..core.cotangents import Partial, add
 from ..core.dispatch import implements
 from ..core.graph import Graph
 from ..core.modes import current_mode
 from ..core.op import Kind, Op, Shape, Value
-from ..core.tensor import Tensor, alias, apply, layers_of, numbers
+from ..core.tensor import Tensor, alias, layers_of, numbers
 from ..core.views import is_scalar, link, write
 from .declare import array
 from .elementwise import cast, keep
@@ -26,6 +27,7 @@ from .shapes import aligned, broadcast_to, with_batch
 
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
+_BOUNDS = frozenset({int, type(None)})
 
 
 class Owned(Partial):
@@ -218,8 +220,8 @@ def _parse(key: Any) -> tuple[tuple[Any, ...], bool]:
     parts, basic = [], True
     for part in key if type(key) is tuple else (key,):
         if type(part) is slice:
-            bounds = (part.start, part.stop, part.step)
-            if any(bound is not None and type(bound) is not int for bound in bounds):
+            if not _BOUNDS.issuperset((type(part.start), type(part.stop), type(part.step))):
+                bounds = (part.start, part.stop, part.step)
                 part = slice(*(bound if bound is None else operator.index(bound) for bound in bounds))
         elif isinstance(part, np.integer):
             part = int(part)
@@ -283,7 +285,7 @@ def _true_places(mask: Value, shape: Shape) -> tuple[Value, ...]:
 def getitem(x: Value, key: Any) -> Value:
     parts, basic = ((key,), True) if type(key) is int else _parse(key)
     if basic:
-        out = apply(_index, x, key=parts)
+        out = apply_one(_index, x, {"key": parts})
         if (
             isinstance(x, Tensor)
             and getattr(x._node, "op", None) in (_assign, _overwrite)

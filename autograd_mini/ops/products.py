@@ -15,30 +15,27 @@ def _rows(x: Value) -> Value:
 
 def _matmul(a: Value, b: Value) -> Value:
     if type(a) is type(b) is np.ndarray and a.size > 1 < b.size and b.ndim <= 2:  # dot drops NaN × [0]
-        if a.ndim <= 2:
-            return a.dot(b)
-        return _rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
+        return a.dot(b) if a.ndim <= 2 else _rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
     return np.matmul(a, b)
 
 
-def _times(a: Value, b: Value) -> Value:
-    return _matmul(a, b) if type(a) is type(b) is np.ndarray else a @ b
-
-
 def _by_left(g: Value, _y: Value, _a: Value, b: Value) -> Value:
+    if b.ndim == 2:
+        return _matmul(g, b.T)
     if b.ndim == 1:
         return g[..., None] * b if g.ndim else g * b
-    if b.ndim == 2:
-        return _times(g, b.T)
     return (b @ g[..., None])[..., 0] if _a.ndim == 1 else g @ b.swapaxes(-1, -2)
 
 
 def _by_right(g: Value, _y: Value, a: Value, _b: Value) -> Value:
+    rank = len(_b.shape)
     if a.ndim == 1:
-        return g * a if _b.ndim == 1 else a[:, None] * g[..., None, :]
-    if _b.ndim == 1:
-        return _times(_rows(a).T, g if g.ndim == 1 else g.reshape(g.size))
-    return _times(_rows(a).T, _rows(g)) if _b.ndim == 2 else a.swapaxes(-1, -2) @ g
+        return g * a if rank == 1 else a[:, None] * g[..., None, :]
+    if rank > 2:
+        return a.swapaxes(-1, -2) @ g
+    if a.ndim > 2:
+        a, g = _rows(a), _rows(g) if rank == 2 else g.reshape(g.size)
+    return _matmul(a.T, g)
 
 
 def _batch(size: int, batched: list[bool], a: Value, b: Value) -> Value:

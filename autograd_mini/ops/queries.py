@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..core.apply import apply
 from ..core.dispatch import implements
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor, apply
+from ..core.tensor import Tensor
 from .axes import blank, plain
 from .declare import array
 from .reductions import no_positional_out

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..core.apply import apply_one
 from ..core.dispatch import implements
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import apply
+from ..core.sums import add_up
 from .declare import array
 from .elementwise import cast, keep
 from .shapes import broadcast_to
@@ -16,13 +17,14 @@ from .shapes import broadcast_to
 
 def axes_of(x: Value, axis: Any) -> Shape:
     if axis is None:
-        return tuple(range(x.ndim))
-    if x.ndim == 0 and axis in (0, -1):
+        return tuple(range(len(x.shape)))
+    ndim = len(x.shape)
+    if ndim == 0 and axis in (0, -1):
         return ()
     return (
-        (normalize_axis_index(axis, x.ndim),)
+        (normalize_axis_index(axis, ndim),)
         if type(axis) is int
-        else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+        else tuple(sorted(normalize_axis_tuple(axis, ndim)))
     )
 
 
@@ -38,7 +40,11 @@ def reduction(
 ) -> Function:
     """Declare an op on `(x, axis, keepdims)`. The result takes any `axis` that NumPy does."""
     op = Op(name, Kind.REDUCTION, forward, (rule,) if rule else (), composite=composite)
-    return lambda x, axis=None, keepdims=False: apply(op, x, axis=axes_of(x, axis), keepdims=bool(keepdims))
+
+    def reduce(x: Value, axis: Any = None, keepdims: bool = False) -> Value:
+        return apply_one(op, x, {"axis": axes_of(x, axis), "keepdims": bool(keepdims)})
+
+    return reduce
 
 
 def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -48,7 +54,7 @@ def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> V
 
 total = reduction(
     "sum",
-    np.add.reduce,
+    add_up,
     lambda g, _y, _x, axis, keepdims: broadcast_to(restored(g, _x.shape, axis), _x.shape),
 )
 largest = reduction("max", np.maximum.reduce, _extreme_vjp)
@@ -72,8 +78,10 @@ def sum_(
     initial: Any = None,
     where: Any = True,
 ) -> Value:
-    no_positional_out(out)
     a = array(a)
+    if dtype is None and out is None and initial is None and where is True:
+        return total(a, axis, keepdims)
+    no_positional_out(out)
     if where is not True:
         a = keep(a, broadcast_to(cast(array(where), np.dtype(bool)), a.shape))
     result = total(a if dtype is None else cast(a, dtype), axis, keepdims)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..core.apply import apply
 from ..core.dispatch import implements
 from ..core.op import Kind, Op, Value
-from ..core.tensor import Tensor, apply, operand
+from ..core.tensor import Tensor, operand
 from ..core.views import link
 from .axes import laid_along, plain, scalar_if_0d, unshared
 from .declare import array

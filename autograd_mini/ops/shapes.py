@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..core.apply import apply
 from ..core.dispatch import implements
 from ..core.op import Kind, Op, Shape, Value
-from ..core.tensor import apply, constant
+from ..core.tensor import constant
 from ..core.views import link
 from .declare import array
 from .elementwise import cast

@@ -1,76 +1,87 @@
 """Stable softmax and its kin. Each forward is in NumPy spelling too, so the compiler can fuse it."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..core.apply import apply, apply_any, apply_one
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import apply
+from ..core.sums import add_up
 from .declare import array
-from .elementwise import cast, keep
+from .elementwise import cast, floating, keep
 from .reductions import reduction, restored
 from .shapes import with_batch
 
 
-def _floating(x: Any) -> Value:
-    x = array(x)
-    return x if x.dtype.kind == "f" else cast(x, np.dtype(complex if x.dtype.kind == "c" else float))
+def _is_moderate(x: Value) -> bool:
+    """Whether exp(x) is safe without shifting each row: one quick pass, in place of two slow ones."""
+    if type(x) is not np.ndarray or x.dtype.char not in "fd" or not x.size:
+        return False
+    return bool(np.maximum.reduce(np.abs(x), None) < (300 if x.itemsize == 8 else 35))
 
 
-def _shifted(x: Value, axis: Any) -> Value:
-    if type(x) is np.ndarray and x.ndim == 2 and x.shape[1] < 32 <= x.shape[0]:
-        x = np.asfortranarray(x)  # NumPy reduces many short rows far faster when they lie side by side
-    return x - x.max(axis, keepdims=True)
+def _sum(x: Value, axis: Shape) -> Value:
+    return add_up(x, axis, True) if type(x) is np.ndarray else x.sum(axis, keepdims=True)
+
+
+def _normalised(e: Value, axis: int) -> Value:
+    e /= _sum(e, (axis,))
+    return e
 
 
 def _softmax_forward(x: Value, axis: int) -> Value:
-    e = np.exp(_shifted(x, axis))
-    return e / e.sum(axis, keepdims=True)
+    return _normalised(np.exp(x if _is_moderate(x) else x - x.max(axis, keepdims=True)), axis)
 
 
 def _log_softmax_forward(x: Value, axis: int) -> Value:
-    z = _shifted(x, axis)
-    return z - np.log(np.exp(z).sum(axis, keepdims=True))
+    if _is_moderate(x):
+        return np.log(_normalised(np.exp(x), axis))
+    z = x - x.max(axis, keepdims=True)
+    return z - np.log(_sum(np.exp(z), (axis,)))
 
 
 def _along_axis(name: str, forward: Function, rule: Function) -> Op:
     return Op(name, Kind.ALONG_AXIS, forward, (rule,), composite=True)
 
 
-SOFTMAX = _along_axis(
-    "softmax", _softmax_forward, lambda g, p, _x, axis: p * (g - (g * p).sum(axis, keepdims=True))
-)
+SOFTMAX = _along_axis("softmax", _softmax_forward, lambda g, p, _x, axis: (g - _sum(g * p, (axis,))) * p)
 LOG_SOFTMAX = _along_axis(
-    "log_softmax", _log_softmax_forward, lambda g, y, _x, axis: g - np.exp(y) * g.sum(axis, keepdims=True)
+    "log_softmax", _log_softmax_forward, lambda g, y, _x, axis: g - np.exp(y) * _sum(g, (axis,))
 )
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
     """pᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), without overflow."""
-    x = _floating(x)
+    x = floating(x)
     return apply(SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
 
 
 def log_softmax(x: Any, axis: int = -1) -> Any:
     """log pᵢ = xᵢ − log Σⱼ exp(xⱼ), finite even where p rounds to 0."""
-    x = _floating(x)
+    x = floating(x)
     return apply(LOG_SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
 
 
 def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:
+    if _is_moderate(x) and x.itemsize == 8:
+        return np.log(add_up(np.exp(x), axis, keepdims))
     top = x.max(axis, keepdims=True, initial=None if x.size else -np.inf)
     top = np.where(np.isfinite(top), top, 0)
     with np.errstate(divide="ignore"):  # the log of an empty sum is rightly -inf
-        y = np.log(np.exp(x - top).sum(axis, keepdims=True)) + top
+        y = np.log(_sum(np.exp(x - top), axis)) + top
     return y if keepdims else y.squeeze(axis)[()]
 
 
 def _logsumexp_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
-    y = restored(y, x.shape, axis)
+    g, y = restored(g, x.shape, axis), restored(y, x.shape, axis)
+    if _is_moderate(y):
+        return np.exp(x - y) * g
     weights = np.exp(x - np.where(y == -np.inf, 0, y))  # -inf entries weigh nothing, even if all are
-    total = weights.sum(axis, keepdims=True)  # 1, but for the rounding of a large y
-    return restored(g, x.shape, axis) / np.where(total == 0, 1, total) * weights
+    total = _sum(weights, axis)  # 1, but for the rounding of a large y
+    return g / np.where(total == 0, 1, total) * weights
 
 
 _logsumexp = reduction("logsumexp", _logsumexp_forward, _logsumexp_vjp, composite=True)
@@ -78,63 +89,15 @@ _logsumexp = reduction("logsumexp", _logsumexp_forward, _logsumexp_vjp, composit
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """log Σ exp(x), without overflow."""
-    return _logsumexp(_floating(x), axis, keepdims)
-
-
-def _sigmoid_forward(x: Value) -> Value:
-    with np.errstate(over="ignore"):  # 1 / inf is the right limit
-        return 1 / (1 + np.exp(-x))
-
-
-def _activation(name: str, forward: Function, rule: Function) -> Op:
-    return Op(name, Kind.ELEMENTWISE, forward, (rule,), composite=True)
-
-
-_sigmoid = _activation("sigmoid", _sigmoid_forward, lambda g, y, _x: g * (y * (1 - y)))
-_relu = _activation("relu", lambda x: np.maximum(x, 0), lambda g, y, _x: keep(g, y != 0))
-_softplus = _activation(
-    "softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))), lambda g, _y, x: g * sigmoid(x)
-)
-
-
-def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(−x))."""
-    return apply(_sigmoid, _floating(x))
-
-
-def relu(x: Any) -> Any:
-    """max(x, 0), with slope 0 at 0."""
-    return apply(_relu, x)
-
-
-def softplus(x: Any) -> Any:
-    """log(1 + exp(x)), without overflow."""
-    return apply(_softplus, _floating(x))
-
-
-def _second_wins(a: Value, b: Value) -> Value:
-    return (b > a) | (b != b)
-
-
-_first_maximum = Op(
-    "first_maximum",
-    Kind.ELEMENTWISE,
-    lambda a, b: np.maximum(a, b),
-    (lambda g, _y, a, b: keep(g, ~_second_wins(a, b)), lambda g, _y, a, b: keep(g, _second_wins(a, b))),
-    composite=True,
-)
-
-
-def first_maximum(a: Any, b: Any) -> Any:
-    """`np.maximum(a, b)`, except that a tie's gradient all goes to `a`."""
-    return apply(_first_maximum, a, b)
+    return _logsumexp(floating(x), axis, keepdims)
 
 
 def _check_range(index: Value, size: int) -> Value:
-    index = np.asarray(index)
-    if index.size and np.maximum.reduce(index.astype(np.uint64), None) >= size:  # negatives wrap to huge
-        raise IndexError(f"Index {index[(index < 0) | (index >= size)].flat[0]} is outside 0..{size - 1}.")
-    return index.copy()
+    try:
+        return np.ravel_multi_index((index,), (size,))
+    except ValueError:
+        outside = np.extract((index < 0) | (index >= size), index)
+        raise IndexError(f"Index {outside[0]} is outside 0..{size - 1}.") from None
 
 
 _in_range = Op("check_range", Kind.ELEMENTWISE, _check_range)
@@ -145,18 +108,37 @@ def in_range(index: Any, size: int) -> Any:
     return apply(_in_range, index, size=size)
 
 
+@functools.cache
+def _identity(size: int) -> Value:
+    return np.identity(size, bool)
+
+
+def _one_hot_forward(labels: Value, classes: int, axis: int) -> Value:
+    shape, labels = labels.shape, apply_one(_in_range, labels, {"size": classes})
+    if type(labels) is np.ndarray and axis == len(shape) and classes <= 128:
+        return _identity(classes).take(labels, 0)
+    labels = labels.reshape(shape[:axis] + (1,) + shape[axis:])
+    return labels == np.arange(classes).reshape((classes,) + (1,) * (len(shape) - axis))
+
+
+_one_hot = Op("one_hot", Kind.ALONG_AXIS, _one_hot_forward, composite=True)
+
+
 def _cross_entropy_forward(
     _x: Value, log_p: Value, d: Value, axis: Shape, divisor: int, classes: int
 ) -> Value:
-    terms = keep(log_p, d) if d.dtype == bool else d * keep(log_p, (d != 0) | (log_p != -np.inf))
-    return terms.sum(axis) / -divisor
+    if d.dtype != bool:
+        return (d * keep(log_p, (d != 0) | (log_p != -np.inf))).sum(axis) / -divisor
+    if type(log_p) is type(d) is np.ndarray and len(axis) == d.ndim:
+        return np.add.reduce(log_p[d]) / -divisor
+    return keep(log_p, d).sum(axis) / -divisor
 
 
 def _cross_entropy_by_logits(
     g: Value, _y: Value, _x: Value, log_p: Value, d: Value, axis: Shape, divisor: int, classes: int
 ) -> Value:
     p = np.exp(log_p)
-    delta = p - d if d.dtype == bool else p * d.sum(classes, keepdims=True) - d
+    delta = p - d if d.dtype == bool else p * _sum(d, (classes,)) - d
     return delta * (restored(g, d.shape, axis) / divisor)
 
 
@@ -189,7 +171,7 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean", axis: int =
     `target` is class indices, or weights d shaped like the logits. `reduction` is "mean", "sum" or "none",
     over the examples.
     """
-    x, d = _floating(logits), array(target)
+    x, d = floating(logits), array(target)
     shape = x.shape
     axis = normalize_axis_index(axis, len(shape))
     classes = shape[axis]
@@ -208,14 +190,10 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean", axis: int =
     elif d.dtype.kind not in "iub":
         raise TypeError(f"Class indices must be integers, not {d.dtype}. Use target.astype(int).")
     else:
-        labels = in_range(d, classes).reshape(*shape[:axis], 1, *shape[axis + 1 :])
-        d = labels == np.arange(classes).reshape((classes,) + (1,) * (len(shape) - axis - 1))
-    return apply(
-        _cross_entropy,
-        x,
-        apply(LOG_SOFTMAX, x, axis=axis),
-        d,
-        axis=(axis,) if reduction == "none" else tuple(range(len(shape))),
-        divisor=x.size // classes if reduction == "mean" else 1,
-        classes=axis,
-    )
+        d = apply_one(_one_hot, d, {"classes": classes, "axis": axis})
+    options = {
+        "axis": (axis,) if reduction == "none" else tuple(range(len(shape))),
+        "divisor": math.prod(shape) // classes if reduction == "mean" else 1,
+        "classes": axis,
+    }
+    return apply_any(_cross_entropy, (x, apply_one(LOG_SOFTMAX, x, {"axis": axis}), d), options)

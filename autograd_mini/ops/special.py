@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import special as sp
 
+from ..core.apply import apply
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import apply
 from .declare import elementwise, not_offered
 from .elementwise import keep
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ..core.apply import apply
 from ..core.cotangents import Partial
 from ..core.dispatch import implements
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import Tensor, apply
+from ..core.tensor import Tensor
 from .axes import arranged, kept_shape, merged, scalar_if_0d
 from .cumulative import can_divide_out, products_of_the_others
 from .declare import array

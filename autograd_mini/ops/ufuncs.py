@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from ..core.apply import apply
 from ..core.cotangents import Partial
 from ..core.dispatch import implements
 from ..core.modes import no_grad
 from ..core.op import OPS, Function, Kind, Op, Value
-from ..core.tensor import apply, operand
+from ..core.tensor import operand
+from .activations import sigmoid
 from .axes import scalar_if_0d, unshared
 from .declare import array, elementwise
 from .elementwise import cast, keep, share_of_tie
 from .reductions import no_positional_out
-from .softmax import sigmoid
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 

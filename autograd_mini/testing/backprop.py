@@ -85,7 +85,9 @@ def _tolerances(
         noise = moves[moves < eps**0.5 * max(largest, 1)].max(initial=0)  # a larger move crossed a kink
         size = abs(right).max(initial=0)
         size = size if size > 1e-12 * largest else largest  # a zero may be what is left of large terms
-        floor = 8 * noise + 16 * eps * size + 1e-15 * min(value, 1)
+        # A cost near 0 may be what is left of terms near 1, as in 1 − p, and its gradient is then as coarse.
+        cancelled = 16 * eps / max(value, 16 * eps / 1e-4)
+        floor = 8 * noise + (16 * eps + cancelled) * size + 1e-15 * min(value, 1)
         tolerances.append(np.asarray(min(max(1e-6, 1e3 * eps), 1e-2) * abs(right) + floor))
     return tolerances
 

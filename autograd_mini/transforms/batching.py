@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.apply import apply
 from ..core.graph import Layer, Stamp
 from ..core.inputs import ConversionError
 from ..core.modes import levels
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor, apply, box, live
+from ..core.tensor import Tensor, box, live
 from ..ops.declare import array
 from ..ops.shapes import aligned, with_batch
 from .derivatives import entering, leaving, node_in
@@ -29,7 +30,7 @@ class Batch(Layer):
     def box(self, value: Value) -> Tensor:
         if isinstance(value, Tensor) and value._node is None:
             value = value._value
-        return box(value, Stamp(self, value.shape[1:], value.dtype))
+        return box(value, Stamp().of(self, value.shape[1:], value.dtype))
 
     def unbox(self, value: Any) -> Value:
         value = live(value) if isinstance(value, Tensor) else array(value)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.apply import apply
 from ..core.graph import Layer, Stamp, backpropagate
 from ..core.inputs import ConversionError
 from ..core.modes import current_mode, levels, no_grad
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor, alias, apply, box, constant, live
+from ..core.tensor import Tensor, alias, box, constant, live
 from .batching import vmap
 from .derivatives import Recording, entering
 from .trees import flatten, unflatten
@@ -38,7 +39,7 @@ class Tape(Layer):
         self.steps: list[Step] = []
 
     def capture(self, value: Value) -> Stamp:
-        slot = Stamp(self, np.shape(value), getattr(value, "dtype", np.dtype(float)))
+        slot = Stamp().of(self, np.shape(value), getattr(value, "dtype", np.dtype(float)))
         self.inputs[slot] = value.copy() if type(value) is np.ndarray else alias(value)
         return slot
 
@@ -50,7 +51,7 @@ class Tape(Layer):
         if not op.rules or out.dtype.kind not in "fc" or self.level <= current_mode().paused:
             return constant(out)
         args = [node or self.capture(value) for value, node in zip(values, nodes)]
-        self.steps.append(Step(Stamp(self, out.shape, out.dtype), op, args, kwargs))
+        self.steps.append(Step(Stamp().of(self, out.shape, out.dtype), op, args, kwargs))
         return box(entering(out) if isinstance(out, Tensor) else out, self.steps[-1].result)
 
     def reveal(self, node: Any, what: str) -> None:

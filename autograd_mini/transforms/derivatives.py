@@ -24,7 +24,7 @@ def entering(value: Any) -> Value:
     if isinstance(value, Tensor):
         value = alias(value)
         return value._value if value._node is None else value
-    return np.asarray(value)[()] if type(value) in NUMBERS else np.array(array(value))
+    return np.asarray(value)[()] if type(value) in NUMBERS else array(value).copy("K")
 
 
 def leaving(value: Any, layer: Layer) -> Any:
@@ -49,21 +49,25 @@ class Recording:
     def __init__(self, f: Function, args: Sequence[Any], has_aux: bool = False) -> None:
         layer = Graph(next(levels))
         leaves, self.structure = flatten(tuple(args))
-        inputs = []
-        for value in map(entering, leaves):
-            value = cast(value, value.dtype if value.dtype.kind in "fc" else np.dtype(float))
-            inputs.append(box(value, Node(layer, value.shape, value.dtype)))
-        self.inputs: list[Node] = [tensor._node for tensor in inputs]
+        self.inputs: list[Node] = []
+        for i, leaf in enumerate(leaves):
+            value = entering(leaf)
+            if type(value) is not np.ndarray or value.dtype.kind not in "fc":
+                value = cast(value, value.dtype if value.dtype.kind in "fc" else np.dtype(float))
+            self.inputs.append(node := Node().of(layer, value.shape, value.dtype))
+            leaves[i] = box(value, node)
         try:
-            result = f(*unflatten(self.structure, inputs))
+            result = f(*unflatten(self.structure, leaves))
             if has_aux:
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise TypeError("With has_aux=True, the function must return a pair (value, aux).")
                 result, self.aux = result[0], tree_map(lambda value: leaving(value, layer), result[1])
-            outputs, self.out_structure = flatten(result)
-            outputs = [live(out) if isinstance(out, Tensor) else array(out)[()] for out in outputs]
-            self.nodes = [node_in(out, layer) for out in outputs]
-            self.outputs = [leaving(out, layer) for out in outputs]
+            results, self.out_structure = flatten(result)
+            self.nodes, self.outputs = [], []
+            for out in results:
+                out = live(out) if isinstance(out, Tensor) else array(out)[()]
+                self.nodes.append(node_in(out, layer))
+                self.outputs.append(leaving(out, layer))
         finally:
             layer.open = False
 
@@ -81,7 +85,7 @@ class Recording:
 
 def _finished(g: Value, node: Node, owners: set[int]) -> Value:
     g = np.zeros(node.shape, node.dtype) if g is None else own(g, owners)
-    if isinstance(g, Tensor):
+    if type(g) is Tensor:
         return g if g._node is not None else own(g._value, owners)
     return g if node.shape else g[()]
 
@@ -100,9 +104,13 @@ def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
 def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_aux: bool) -> Recording:
     """Record `f` with respect to the arguments at `argnums`."""
     places = [argnums] if isinstance(argnums, int) else list(argnums)
-    if any(not -len(args) <= place < len(args) for place in places):
-        raise TypeError(f"argnums={argnums}, but the function got {len(args)} positional arguments.")
-    if len({place % len(args) for place in places}) != len(places):
+    try:
+        chosen = [args[place] for place in places]
+    except IndexError:
+        raise TypeError(
+            f"argnums={argnums}, but the function got {len(args)} positional arguments."
+        ) from None
+    if len(places) > 1 and len({place % len(args) for place in places}) != len(places):
         raise ValueError(f"argnums={argnums} names an argument twice.")
 
     def partial(*chosen: Any) -> Any:
@@ -111,7 +119,7 @@ def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_
             merged[place] = arg
         return f(*merged, **kwargs)
 
-    return lists_or_arrays(lambda chosen: Recording(partial, chosen, has_aux), [args[i] for i in places])
+    return lists_or_arrays(lambda chosen: Recording(partial, chosen, has_aux), chosen)
 
 
 def by_argnums(recording: Recording, leaves: list[Any], argnums: Argnums) -> Any:

@@ -1,7 +1,7 @@
 """Nested lists, tuples and dicts, whose leaves are everything else. None is an empty container."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,17 +20,18 @@ Structure: TypeAlias = Any
 LEAF = "*"
 
 
+_CONTAINERS = (list, tuple, dict)
+_SEQUENCES = frozenset({list, tuple})
+
+
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    if not isinstance(tree, _CONTAINERS):
+        return ([], None) if tree is None else ([tree], LEAF)
     leaves: list[Any] = []
     return leaves, _flatten(tree, leaves, 0, [0])
 
 
 def _flatten(tree: Any, leaves: list[Any], depth: int, entries: list[int]) -> Structure:
-    if not isinstance(tree, list | tuple | dict):
-        if tree is None:
-            return None
-        leaves.append(tree)
-        return LEAF
     entries[0] += len(tree)
     if depth >= MAX_DEPTH or entries[0] > MAX_ENTRIES:
         raise ValueError(
@@ -38,20 +39,25 @@ def _flatten(tree: Any, leaves: list[Any], depth: int, entries: list[int]) -> St
             "Does this one contain itself, or hold numbers that belong in an array?"
         )
     keys, children = (tuple(tree), tree.values()) if isinstance(tree, dict) else (None, tree)
-    return type(tree), keys, tuple([_flatten(child, leaves, depth + 1, entries) for child in children])
+    parts: list[Structure] = []
+    for child in children:
+        if child is None:
+            parts.append(None)
+        elif isinstance(child, _CONTAINERS):
+            parts.append(_flatten(child, leaves, depth + 1, entries))
+        else:
+            leaves.append(child)
+            parts.append(LEAF)
+    return type(tree), keys, tuple(parts)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    return _build(structure, iter(leaves))
-
-
-def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
-    if structure is LEAF:
-        return next(leaves)
-    if structure is None:
-        return None
+    leaves = iter(leaves)
+    if structure is LEAF or structure is None:
+        return structure and next(leaves)
     kind, keys, children = structure
-    return container(kind, keys, [_build(child, leaves) for child in children])
+    items = [next(leaves) if child is LEAF else unflatten(child, leaves) for child in children]
+    return kind(items) if kind is tuple or kind is list else container(kind, keys, items)
 
 
 def container(kind: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:
@@ -100,6 +106,8 @@ def lists_or_arrays(run: Callable[[Any], T], args: Sequence[Any], known: set[Any
 
     It is an array if it is very long, or if `run` cannot work with it as a container. `known` remembers the latter.
     """
+    if _SEQUENCES.isdisjoint(map(type, args)):
+        return run(args)
     arrays = {i: array for i, arg in enumerate(args) if (array := block_of_numbers(arg)) is not None}
     short = tuple(i for i, array in arrays.items() if array.size <= MAX_SEPARATE_NUMBERS)
     if short and short not in (known or ()):
@@ -120,7 +128,7 @@ def block_of_numbers(sequence: Any) -> Any:
     level = [sequence]
     for _ in range(MAX_DEPTH):
         if type(level[0]) not in (list, tuple):
-            return np.array(sequence) if all(type(item) in NUMBERS for item in level) else None
+            return np.array(sequence) if NUMBERS.issuperset(map(type, level)) else None
         if not level[0] or any(
             type(item) not in (list, tuple) or len(item) != len(level[0]) for item in level
         ):

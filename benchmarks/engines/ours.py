@@ -14,6 +14,7 @@ from .common import LEARNING_RATE, NotEntered, bound, namespace, picked, transfo
 xp = namespace(
     np,
     **picked(nn, "cross_entropy log_softmax logsumexp relu sigmoid softmax softplus"),
+    logistic_loss=lambda z, y: nn.binary_cross_entropy_with_logits(z, y, reduction="sum"),
     erf=special.erf,
     gammaln=special.gammaln,
     solve_lower=np.linalg.solve,  # NumPy has no triangular solver

@@ -180,7 +180,7 @@ class TestMachineCode:
         assert np.array_equal(np.signbit(found[finite]), np.signbit(rounded[finite]))
         assert (
             np.max(
-                np.abs(found - exact)[finite] / np.spacing(np.abs(rounded[finite]) / 2) / 2,
+                np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]) / 2) / 2,
                 where=rounded[finite] != 0,
                 initial=0,
             )

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.apply import apply
 from ...core.op import Kind, Op, Value
-from ...core.tensor import apply, conjugate
+from ...core.tensor import conjugate
 from ..declare import array
 from ..elementwise import cast
 

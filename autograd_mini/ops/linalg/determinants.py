@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
+from ...core.apply import apply
 from ...core.dispatch import implements
 from ...core.op import Kind, Op, Value
-from ...core.tensor import apply
 from .common import diagonal, matrices, nan_where
 
 

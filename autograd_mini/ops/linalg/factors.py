@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import QRResult
 
+from ...core.apply import apply
 from ...core.dispatch import implements
 from ...core.op import Kind, Op, Value
-from ...core.tensor import apply, conjugate
+from ...core.tensor import conjugate
 from .common import adjoint, diagonal, folded, lower_half, matrices, mirrored, nan_where, resolution
 
 

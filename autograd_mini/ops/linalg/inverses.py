@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ...core.apply import apply
 from ...core.dispatch import implements
 from ...core.op import Kind, Op, Value
-from ...core.tensor import Tensor, apply, conjugate
+from ...core.tensor import Tensor, conjugate
 from ..declare import array
 from ..elementwise import cast, keep
 from .common import adjoint, matrices, mirrored, nan_where

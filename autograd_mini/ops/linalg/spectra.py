@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, SVDResult
 
+from ...core.apply import apply
 from ...core.dispatch import implements
 from ...core.inputs import ConversionError
 from ...core.modes import current_mode
 from ...core.op import Kind, Op, Value
-from ...core.tensor import apply, conjugate
+from ...core.tensor import conjugate
 from ..elementwise import cast, keep
 from .common import adjoint, diagonal, folded, matrices, nan_where, no_slope_where, resolution
 
