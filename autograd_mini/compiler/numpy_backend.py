@@ -4,11 +4,12 @@ import operator
 
 import numpy as np
 
-from ..core.op import Function, Kind, Value
+from ..core.op import OPS, Function, Kind, Value
 from .program import Program, Var
 from .script import Script, row
 
-_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
+_MAKERS = ("keep", "where", "astype", "concatenate", "scatter", "assign")
+_OPERATORS = {operator.add: "+", operator.mul: "*", operator.truediv: "/"}
 
 
 def call(script: Script, step: Var, args: list[str]) -> str:
@@ -25,13 +26,9 @@ def call(script: Script, step: Var, args: list[str]) -> str:
 
 def makes_an_array(step: Var) -> bool:
     """Whether the result is surely a new ndarray, not a scalar or a view of something else."""
-    kinds = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.PRODUCT, Kind.MATRIX)
-    return (
-        step.op is not None
-        and step.op.kind in kinds
-        and step.ndim > 0
-        and step.opname not in ("real", "imag")
-    )
+    if not step.op or not step.shape:
+        return False
+    return step.op in OPS.values() or step.op.kind is Kind.REDUCTION or step.opname in _MAKERS
 
 
 def _as_traced(value: Value, step: Var) -> Value:

@@ -5,6 +5,7 @@ cotangent cannot say so (0 × inf is rightly NaN for `sqrt(x)**2` at 0), so a ma
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from .op import Function, Kind, Op, Shape, Value
 from .sums import add_up
+
+_ARRAYS = (np.ndarray, np.generic)
 
 
 class Partial:
@@ -23,9 +26,11 @@ class Partial:
 
     def resolve(self, with_mask: bool) -> tuple[Value, Value]:
         """The plain cotangent, and a mask of the same shape unless everything is selected."""
-        if not with_mask or (isinstance(self.mask, np.ndarray | np.generic) and self.mask.all()):
+        if not with_mask or (
+            isinstance(self.mask, _ARRAYS) and np.count_nonzero(self.mask) == self.mask.size
+        ):
             return self.value, None
-        return self.value, np.broadcast_to(self.mask, self.shape)
+        return self.value, _spread(self.mask, self.shape)
 
     def restrict(self, moved: "Partial") -> None:
         """Select only what the same rule made of the incoming mask."""
@@ -34,6 +39,10 @@ class Partial:
     def absorb(self, other: Value) -> Self | None:
         """Take in another cotangent without adding it yet, if this kind can."""
         return None
+
+
+def _spread(mask: Value, shape: Shape) -> Value:
+    return mask if getattr(mask, "shape", None) == shape else np.broadcast_to(mask, shape)
 
 
 def add(a: Value, b: Value) -> Value:
@@ -49,7 +58,7 @@ def fit(g: Value, shape: Shape, dtype: np.dtype[Any]) -> Value:
     if type(g) is not np.ndarray and isinstance(g, Partial):
         if g.shape == shape and g.dtype == dtype:
             return g
-        mask = np.broadcast_to(g.mask, g.shape)
+        mask = _spread(g.mask, g.shape)
         return Partial(fit(g.value, shape, dtype), fit(mask, shape, np.dtype(bool)))
     if g.shape != shape:
         axes = _broadcast_axes(g.shape, shape)
@@ -69,7 +78,7 @@ def _broadcast_axes(full: Shape, shape: Shape) -> Shape:
     return (*range(extra), *[extra + i for i, n in enumerate(shape) if n != full[extra + i]])
 
 
-def masked_rules(
+def shares_of(
     op: Op,
     rules: Sequence[tuple[int, Function]],
     parents: Sequence[Any],
@@ -78,8 +87,8 @@ def masked_rules(
     out: Value,
     args: Sequence[Value],
     kwargs: dict[str, Any],
-) -> tuple[tuple[int, Function], ...]:
-    """Run the rules on `g` and carry `mask` along. Each share comes back as a rule that returns it."""
+) -> list[tuple[int, Value]]:
+    """Run the rules on `g` and carry `mask` along. Returns each argument's position and share."""
 
     def run(g: Value) -> list[tuple[int, Value]]:
         if op.joint:
@@ -87,18 +96,16 @@ def masked_rules(
             return [(i, share) for i, share in enumerate(shares) if parents[i] and share is not None]
         return [(i, rule(g, out, *args, **kwargs)) for i, rule in rules]
 
-    if op.takes_masks:
-        shares = run(g if mask is None else Partial(g, mask))
-    elif mask is None or op.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.REARRANGEMENT):
-        shares = run(g)
-    elif op.kind is Kind.REARRANGEMENT:
-        shares = [(i, _moved(share, moved)) for (i, share), (_, moved) in zip(run(g), run(mask))]
-    else:
-        if op.kind is Kind.REDUCTION and not kwargs["keepdims"]:
-            mask = np.expand_dims(mask, kwargs["axis"])
-        with np.errstate(all="ignore"):  # the entries that would warn are about to be discarded
-            shares = [(i, _selected(share, mask)) for i, share in run(g)]
-    return tuple((i, lambda *_, share=share, **__: share) for i, share in shares)
+    if mask is None or op.takes_masks:
+        return run(g if mask is None else Partial(g, mask))
+    if op.kind is Kind.REARRANGEMENT:
+        return [(i, _moved(share, moved)) for (i, share), (_, moved) in zip(run(g), run(mask))]
+    if op.kind is Kind.REDUCTION:
+        mask = mask if kwargs["keepdims"] else np.expand_dims(mask, kwargs["axis"])
+    elif op.kind is not Kind.ELEMENTWISE:
+        return run(g)
+    with np.errstate(all="ignore"):  # the entries that would warn are about to be discarded
+        return [(i, Partial(g, mask) if share is g else _selected(share, mask)) for i, share in run(g)]
 
 
 def _moved(share: Value, mask: Value) -> Partial:
@@ -108,9 +115,14 @@ def _moved(share: Value, mask: Value) -> Partial:
     return share
 
 
+def _is_finite(x: Value) -> bool:
+    """True only if every entry is finite. One product with itself is the quickest way to find out."""
+    return math.isfinite(abs(np.vdot(x, x))) if x.flags.c_contiguous else bool(np.isfinite(x).all())
+
+
 def _selected(share: Value, mask: Value) -> Partial:
     if isinstance(share, Partial):
         return Partial(share.value, share.mask & mask)
-    if type(share) is np.ndarray and np.isfinite(share).all():
+    if type(share) is np.ndarray and _is_finite(share):
         return Partial(share, mask)  # rules are linear in g, so finite entries outside the mask are zero
     return Partial(np.where(mask, share, 0), mask)

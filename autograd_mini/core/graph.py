@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .cotangents import Partial, add, fit, masked_rules
+from .cotangents import Partial, add, fit, shares_of
 from .modes import current_mode
 from .op import Function, Op, Shape, Value, passes
 
@@ -71,7 +71,7 @@ class Node(Stamp):
     __slots__ = ("grad", "op", "order", "parents", "saved")
     op: Op | None
     parents: tuple[Any, ...]
-    saved: tuple[tuple[tuple[int, Function], ...], Value, Sequence[Value], Any] | None
+    saved: tuple[Sequence[tuple[int, Function]], Value, Sequence[Value], Any] | None
     grad: Value
     order: int
 
@@ -132,11 +132,14 @@ def backpropagate(
         if not retain:
             node.saved = None
         parents = node.parents
-        if mask is not None or op.joint:
-            rules = masked_rules(op, rules, parents, mask, g, out, args, kwargs or {})
+        computed = mask is not None or op.joint  # then `rules` has the shares themselves
+        if computed:
+            rules = shares_of(op, rules, parents, mask, g, out, args, kwargs or {})
         for position, rule in rules:
             parent = parents[position]
-            if rule is passes:
+            if computed:
+                share = rule
+            elif rule is passes:
                 share = g
             elif kwargs is None:  # two arguments, in the form of call that Python makes fastest
                 share = rule(g, out, args[0], args[1])

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .op import Shape, Value
+from .op import Function, Shape, Value
 
-_ROW = 512
+_reduce: Function = np.add.reduce
+_ROW = 2048
 """Up to this length, BLAS adds a row about as accurately as NumPy's pairwise sum."""
 
 
@@ -24,7 +25,7 @@ def add_up(x: Value, axis: Shape, keepdims: bool = False) -> Value:
         x = x if x.ndim == 2 else x.reshape(matrix)
         total = ones.dot(x) if leading else x.dot(ones)
         return total if len(shape) == 1 else total.reshape(shape)
-    return np.add.reduce(x, axis, None, None, keepdims)
+    return _reduce(x, axis, None, None, keepdims)
 
 
 @functools.lru_cache(maxsize=256)

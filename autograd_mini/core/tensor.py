@@ -161,7 +161,7 @@ class Tensor(ArraySurface):
         with _grad_lock:
             for kept, g in found.items():
                 old = kept.grad
-                g = own(g, owners) if old is None else old + conjugate(g)
+                g = own(conjugate(g), owners) if old is None else old + conjugate(g)
                 found[kept] = g if type(g) is _ndarray or node_is_traced(g) else _as_grad(g)
             for kept, g in found.items():
                 kept.grad = g
@@ -324,9 +324,9 @@ def conjugate(g: Value) -> Value:
 
 
 def own(g: Value, owners: set[int]) -> Value:
-    """A finished cotangent as a gradient with memory of its own. `owners` has those handed out already."""
-    if type(g) is not _ndarray or g.dtype.kind == "c":
-        return alias(conjugate(g))
+    """A result with memory of its own. `owners` has the ids of the arrays that are taken already."""
+    if type(g) is not _ndarray:
+        return alias(g)
     owner = g if g.base is None else g.base
     is_whole = owner is g or (g.flags.writeable and g.flags.forc and owner.nbytes == g.nbytes)
     if id(owner) in owners or not is_whole:

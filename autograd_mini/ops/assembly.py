@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..core.apply import apply
 from ..core.dispatch import implements
-from ..core.op import Function, Shape, Value
+from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import Tensor, alias
 from ..core.views import link
 from .axes import along, blank, laid_along, plain, resized
@@ -135,20 +136,39 @@ def rollaxis(a: Value, axis: int, start: int = 0) -> Value:
     return a.transpose(np.rollaxis(np.empty(range(a.ndim), bool), axis, start).shape)
 
 
+def _rolled(x: Value, cut: int, axis: int) -> Value:
+    return np.concatenate([along(x, axis, cut), along(x, axis, None, cut)], axis)
+
+
+# Rolling back costs less than scattering two slices.
+_roll: Op = Op(
+    "roll",
+    Kind.REARRANGEMENT,
+    _rolled,
+    (lambda g, _y, _x, cut, axis: apply(_roll, g, cut=g.shape[axis] - cut, axis=axis),),
+    composite=True,
+    batch=lambda _size, _batched, x, cut, axis: apply(_roll, x, cut=cut, axis=axis + 1),
+)
+
+
 @implements(np.roll)
 def roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if axis is None:
         return roll(a.reshape(a.size), shift, 0).reshape(a.shape)
     axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
-    if np.ndim(shift) > 1:
+    if type(shift) is not int and np.ndim(shift) > 1:
         raise ValueError("roll needs a number or a sequence for shift.")
-    for steps, i in zip(*np.broadcast_arrays(np.atleast_1d(shift), np.array(axes, int))):
+    shifts = [shift] if type(shift) is int else list(np.atleast_1d(shift))
+    count = len(axes) if len(shifts) == 1 else len(shifts)
+    if len(axes) not in (1, count):
+        raise ValueError(f"roll got {len(shifts)} shifts for {len(axes)} axes.")
+    for steps, i in itertools.islice(zip(itertools.cycle(shifts), itertools.cycle(axes)), count):
         n = a.shape[i]
         if isinstance(steps, Tensor):
             a = take(a, np.arange(n) - steps, i, mode="wrap")
         elif n and (cut := -int(steps) % n):
-            a = np.concatenate([along(a, i, cut), along(a, i, None, cut)], i)
-    return a.copy()
+            a = apply(_roll, a, cut=cut, axis=i)
+    return a
 
 
 def _stretched(x: Value, narrow: Shape, wide: Shape, shape: Shape) -> Value:

@@ -8,14 +8,27 @@ import numpy as np
 from ..core.apply import apply
 from ..core.cotangents import Partial
 from ..core.dispatch import implements
-from ..core.op import Kind, Op, Value, passes
+from ..core.op import Kind, Op, Shape, Value, passes
 from ..core.tensor import Tensor, alias
 from ..core.views import link
 from .declare import array, elementwise
 
+
+def _are_many_points(a: Shape, b: Shape) -> bool:
+    """Whether these are the shapes of `x[:, None] - y[None]`, either way round, with few coordinates."""
+    return a[2] <= 8 and min(a[1] * b[0], a[0] * b[1]) == 1 and max(a[1], b[1]) >= 32
+
+
+def _subtract(a: Value, b: Value) -> Value:
+    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 3 and _are_many_points(a.shape, b.shape):
+        # NumPy pays for each short row, so the coordinates go outermost in memory.
+        return (a.transpose(2, 0, 1).copy() - b.transpose(2, 0, 1).copy()).transpose(1, 2, 0)
+    return a - b
+
+
 # Operators beat ufunc calls on scalars, and leave Python numbers weakly typed.
 elementwise(np.add, passes, passes, forward=operator.add)
-elementwise(np.subtract, passes, lambda g, _y, _a, _b: -g, forward=operator.sub)
+elementwise(np.subtract, passes, lambda g, _y, _a, _b: -g, forward=_subtract)
 elementwise(np.multiply, lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a, forward=operator.mul)
 elementwise(np.divide, lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g * y) / b, forward=operator.truediv)
 elementwise(np.negative, lambda g, _y, _x: -g, forward=operator.neg)
@@ -54,24 +67,30 @@ def sign(x: Value) -> Value:
     return np.conjugate(_conjugate_phase(x)) if x.dtype.kind == "c" else apply(_sign, x)
 
 
+def _one_where(rare: Value, x: Value) -> Value:
+    return np.where(rare, 1, x) if isinstance(rare, Tensor) or np.any(rare) else x
+
+
 def _power_by_base(g: Value, _y: Value, x: Value, p: Value) -> Value:
     if type(p) in (int, float):
         if p == 0:
             return keep(g, False)
         return g if p == 1 else g * x * 2 if p == 2 else g * p * x ** (p - 1)
     p = cast(p, g.dtype)
-    return g * p * np.where((p == 0) & (x == 0), 1, x) ** (p - 1)  # x⁰ is constant, also at 0
+    return g * p * _one_where((p == 0) & (x == 0), x) ** (p - 1)  # x⁰ is constant, also at 0
 
 
 def _power_by_exponent(g: Value, y: Value, x: Value, _p: Value) -> Value:
-    return g * y * np.log(cast(np.where(x == 0, 1, x), g.dtype))  # 0ᵖ is constant
+    return g * y * np.log(cast(_one_where(x == 0, x), g.dtype))  # 0ᵖ is constant
 
 
 elementwise(np.power, _power_by_base, _power_by_exponent, forward=operator.pow)
 
 
 def share_of_tie(g: Value, loses: Value, ties: Value) -> Value:
-    return keep(g * np.where(ties, g.dtype.type(0.5), g.dtype.type(1)), np.logical_not(loses))
+    if isinstance(ties, Tensor) or np.any(ties):
+        g = g * np.where(ties, g.dtype.type(0.5), g.dtype.type(1))
+    return keep(g, np.logical_not(loses))
 
 
 elementwise(

@@ -23,10 +23,11 @@ from ..core.tensor import Tensor, alias, layers_of, numbers
 from ..core.views import is_scalar, link, write
 from .declare import array
 from .elementwise import cast, keep
-from .shapes import aligned, broadcast_to, with_batch
+from .shapes import aligned, broadcast_to, hollow, with_batch
 
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
+_INDEX = np.dtype(np.intp)
 _BOUNDS = frozenset({int, type(None)})
 
 
@@ -74,13 +75,23 @@ class Scattered(Partial):
         elif self.pieces:
             value = self._scatter([g for g, *_ in self.pieces])
             if with_mask and (total is None or isinstance(total, Partial)):
-                value = Partial(value, self._scatter([broadcast_to(m, g.shape) for g, m, *_ in self.pieces]))
+                value = Partial(value, self._mask())
             total = value if total is None else add(total, value)
         return total.resolve(with_mask) if isinstance(total, Partial) else (total, None)
 
+    def _mask(self) -> Value:
+        if any(mask is not True or key is None for _, mask, key, _ in self.pieces):
+            return self._scatter([broadcast_to(mask, g.shape) for g, mask, *_ in self.pieces])
+        mask = np.zeros(self.shape, bool)
+        for piece in self.pieces:
+            mask[piece[2]] = True
+        return mask
+
     def is_owned(self) -> bool:
+        if type(self.rest) is not Owned:
+            return False
         plain = (key is not None and Tensor not in (type(g), type(mask)) for g, mask, key, _ in self.pieces)
-        return type(self.rest) is Owned and all(plain)
+        return all(plain)
 
     def _scatter(self, values: list[Value]) -> Value:
         args = [arg for value, piece in zip(values, self.pieces) for arg in (value, *piece[3])]
@@ -102,20 +113,22 @@ def pieces_of(args: Any, keys: Any) -> list[tuple[Any, Key, tuple[Any, ...]]]:
 def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
     out = np.zeros(shape, args[0].dtype)
     for number, (value, key, indices) in enumerate(pieces_of(args, keys)):
-        if key is None:  # np.add.at is only fast on vectors
-            if value.size:
-                places = np.asarray(indices[0])
-                if len(shape) > 1:  # check the bounds, as jit may have dropped the read that did
-                    np.broadcast_to(False, shape[: len(indices)])[indices]
-                if len(indices) > 1:
-                    places = np.asarray(np.ravel_multi_index(indices, shape[: len(indices)], "wrap"))
-                row = math.prod(shape[len(indices) :])
-                places = places if row == 1 else places[..., None] * row + np.arange(row)
-                np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))
-        elif number:
-            out[key] += value
-        else:
+        if key is not None and number:
+            part = out[key if Ellipsis in key else (*key, ...)]  # a view, also of a single entry
+            part += value
+        elif key is not None:
             out[key] = value
+        elif len(shape) == 1:
+            np.add.at(out, indices[0], value)
+        elif value.size:  # np.add.at is only fast on vectors
+            leading = shape[: len(indices)]
+            hollow(leading)[indices]  # checks the bounds, as jit may have dropped the read that did
+            places = np.asarray(
+                indices[0] if len(indices) == 1 else np.ravel_multi_index(indices, leading, "wrap")
+            )
+            row = math.prod(shape[len(indices) :])
+            places = places if row == 1 else places[..., None] * row + np.arange(row)
+            np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))
     return out
 
 
@@ -204,7 +217,7 @@ def _assign_batch(size: int, batched: list[bool], x: Value, value: Value, *indic
         return apply(
             _assign, x.reshape(size * length), value.reshape(size * count), places, key=None
         ).reshape(x.shape)
-    ndim = np.broadcast_to(False, x.shape[1:])[key].ndim
+    ndim = hollow(x.shape[1:])[key].ndim
     return apply(_assign, x, aligned(value, ndim) if batched[1] else value, key=(EVERYTHING, *key))
 
 
@@ -241,6 +254,8 @@ def _is_array(part: Any) -> bool:
 
 def _gather(x: Value, parts: tuple[Any, ...]) -> Value:
     """Index with arrays: slice first, bring the axes that arrays index to the front, and index those."""
+    if len(parts) <= len(x.shape) and all(getattr(part, "dtype", None) is _INDEX for part in parts):
+        return apply(_index, x, *parts, key=None)
     widths = [
         p.ndim if _is_array(p) and p.dtype == bool else p is not None and p is not Ellipsis for p in parts
     ]
@@ -285,6 +300,8 @@ def _true_places(mask: Value, shape: Shape) -> tuple[Value, ...]:
 def getitem(x: Value, key: Any) -> Value:
     parts, basic = ((key,), True) if type(key) is int else _parse(key)
     if basic:
+        if None in parts and all(part is None or part is Ellipsis or part == EVERYTHING for part in parts):
+            return x.reshape(hollow(x.shape)[parts].shape)  # new axes only: no scatter is needed
         out = apply_one(_index, x, {"key": parts})
         if (
             isinstance(x, Tensor)
@@ -316,11 +333,7 @@ def assigned(x: Value, key: Any, value: Any, spend: bool = False) -> Value:
     mask = parts[0] if len(parts) == 1 and _is_array(parts[0]) and parts[0].dtype == bool else None
     if mask is not None and value.ndim == 0 and mask.shape == x.shape[: mask.ndim]:
         return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
-    places = (
-        np.broadcast_to(False, x.shape)[parts]
-        if basic
-        else _gather(np.arange(x.size).reshape(x.shape), parts)
-    )
+    places = hollow(x.shape)[parts] if basic else _gather(np.arange(x.size).reshape(x.shape), parts)
     extra = value.ndim - places.ndim
     if extra > 0:
         if math.prod(value.shape[:extra]) != 1:

@@ -16,6 +16,8 @@ def _rows(x: Value) -> Value:
 def _matmul(a: Value, b: Value) -> Value:
     if type(a) is type(b) is np.ndarray and a.size > 1 < b.size and b.ndim <= 2:  # dot drops NaN × [0]
         return a.dot(b) if a.ndim <= 2 else _rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
+    if type(a) is type(b) is np.ndarray and a.ndim > 2 and b.ndim > 1 and a.shape[-1] == b.shape[-2] == 1:
+        return a * b  # a batch of outer products, for which np.matmul has no fast loop
     return np.matmul(a, b)
 
 
@@ -43,12 +45,12 @@ def _batch(size: int, batched: list[bool], a: Value, b: Value) -> Value:
     if not a_ndim or not b_ndim:
         raise ValueError("matmul needs arguments with at least one axis.")
     if not batched[1] and b_ndim <= 2:
-        return a @ b
+        return _matmul(a, b)
     if not batched[0] and a_ndim <= 2 and b_ndim == 1:
         return b @ a.T
     a, b = a[..., None, :] if a_ndim == 1 else a, b[..., None] if b_ndim == 1 else b
     ndim = max(a_ndim, b_ndim, 2)
-    out = (aligned(a, ndim) if batched[0] else a) @ (aligned(b, ndim) if batched[1] else b)
+    out = _matmul(aligned(a, ndim) if batched[0] else a, aligned(b, ndim) if batched[1] else b)
     return out.reshape(out.shape[:-2] + out.shape[-2:-1] * (a_ndim > 1) + out.shape[-1:] * (b_ndim > 1))
 
 

@@ -49,6 +49,8 @@ def reduction(
 
 def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
     ties = x == restored(y, x.shape, axis)
+    if type(ties) is np.ndarray and np.count_nonzero(ties) == y.size and np.all(y == y):  # no ties after all
+        return ties * restored(g, x.shape, axis)
     return ties * cast(restored(g, x.shape, axis) / total(ties, axis, True), g.dtype)
 
 

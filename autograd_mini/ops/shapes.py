@@ -17,9 +17,17 @@ from ..core.views import link
 from .declare import array
 from .elementwise import cast
 
+_NOTHING = np.dtype([])
+
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    is_sequence = type(shape) in (tuple, list) or np.iterable(shape)
+    return tuple(map(operator.index, shape)) if is_sequence else (operator.index(shape),)
+
+
+def hollow(shape: Shape) -> Any:
+    """An array with no data, on which NumPy can work out a shape."""
+    return np.empty(shape, _NOTHING)
 
 
 def with_batch(x: Value, batched: bool, size: int) -> Value:
@@ -103,12 +111,12 @@ def moveaxis(a: Value, source: Any, destination: Any) -> Value:
 
 @implements(np.expand_dims, view=True)
 def expand_dims(a: Value, axis: Any) -> Value:
-    return reshape(a, np.expand_dims(np.broadcast_to(False, a.shape), axis).shape)
+    return reshape(a, np.expand_dims(hollow(a.shape), axis).shape)
 
 
 @implements(np.squeeze, view=True)
 def squeeze(a: Value, axis: Any = None) -> Value:
-    return reshape(a, np.broadcast_to(False, a.shape).squeeze(axis).shape)
+    return reshape(a, hollow(a.shape).squeeze(axis).shape)
 
 
 def _repeat_in_place(x: Value, shape: Shape) -> Value:
@@ -198,7 +206,7 @@ def _ndim(a: Value) -> Any:
 
 @implements(np.size)
 def _size(a: Value, axis: Any = None) -> Any:
-    return np.size(np.broadcast_to(False, a.shape), axis)
+    return np.size(hollow(a.shape), axis)
 
 
 @implements(np.zeros_like, np.empty_like)

@@ -11,7 +11,7 @@ from ..core.graph import Layer, Stamp
 from ..core.inputs import ConversionError
 from ..core.modes import levels
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor, box, live
+from ..core.tensor import Tensor, box, live, own
 from ..ops.declare import array
 from ..ops.shapes import aligned, with_batch
 from .derivatives import entering, leaving, node_in
@@ -21,11 +21,13 @@ from .trees import LEAF, Structure, block_of_numbers, flatten, leaves_like, path
 class Batch(Layer):
     """A Tensor of this layer looks like one example, and holds all of them along its value's first axis."""
 
-    __slots__ = ("size",)
+    __slots__ = ("owners", "size")
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, inputs: Sequence[Value]) -> None:
         super().__init__(next(levels))
-        self.size = size
+        self.size = inputs[0].shape[0]
+        # No result may share the memory of an input, or of another result.
+        self.owners = {id(x if x.base is None else x.base) for x in inputs if type(x) is np.ndarray}
 
     def box(self, value: Value) -> Tensor:
         if isinstance(value, Tensor) and value._node is None:
@@ -35,6 +37,8 @@ class Batch(Layer):
     def unbox(self, value: Any) -> Value:
         value = live(value) if isinstance(value, Tensor) else array(value)
         batched = node_in(value, self) is not None
+        if batched and type(value._value) is np.ndarray:
+            return own(value._value, self.owners)
         return leaving(value, self) if batched else with_batch(leaving(value, self), False, self.size).copy()
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
@@ -42,7 +46,7 @@ class Batch(Layer):
         if op.batch:
             return self.box(op.batch(self.size, batched, *values, **kwargs))
         if op.kind in (Kind.ELEMENTWISE, Kind.MATRIX):
-            ndim = max(np.ndim(value) - flag for value, flag in zip(values, batched))
+            ndim = max([len(getattr(value, "shape", ())) - flag for value, flag in zip(values, batched)])
             values = [aligned(value, ndim) if flag else value for value, flag in zip(values, batched)]
             return self.box(apply(op, *values, **kwargs))
         if op.kind in (Kind.REDUCTION, Kind.ALONG_AXIS):
@@ -68,7 +72,7 @@ class Batch(Layer):
 
 def map_leading(f: Function, values: Sequence[Value]) -> list[Value]:
     """`f`, from values to a list of values, applied along the first axis of each."""
-    batch = Batch(values[0].shape[0])
+    batch = Batch(values)
     try:
         return [batch.unbox(out) for out in f(*map(batch.box, values))]
     finally:
@@ -112,7 +116,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         sizes = {value.shape[0] for value in inputs.values()}
         if len(sizes) != 1:
             raise ValueError(f"vmap needs mapped axes of one length, but got {sorted(sizes)}.")
-        batch = Batch(sizes.pop())
+        batch = Batch(list(inputs.values()))
         try:
             for i, leaf in enumerate(
                 leaves

@@ -84,7 +84,7 @@ class Recording:
 
 
 def _finished(g: Value, node: Node, owners: set[int]) -> Value:
-    g = np.zeros(node.shape, node.dtype) if g is None else own(g, owners)
+    g = np.zeros(node.shape, node.dtype) if g is None else own(conjugate(g), owners)
     if type(g) is Tensor:
         return g if g._node is not None else own(g._value, owners)
     return g if node.shape else g[()]

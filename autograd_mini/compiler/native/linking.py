@@ -152,8 +152,12 @@ class Linker:
         plan = np.array(
             [len(arrays), len(table) // 3, self._effort(stages), *itertools.chain(*layouts), *table], np.int64
         )
+        is_shared = plan[2] == runtime.SHARED
+        run = (
+            f"{bind(runtime.Pacer(plan))}(" if is_shared else f"{bind(runtime.runtime().run)}({bind(plan)}, "
+        )
         script.lines += [
-            f"if {bind(runtime.runtime().run)}({bind(plan)}, arena, {row(self.names[buffer] for buffer in arrays)}):",
+            f"if {run}arena, {row(self.names[buffer] for buffer in arrays)}):",
             f"    {bind(self.executable.arenas)}.append(arena)",
             f"    return {bind(self.recovery)}({row(self.parameters.values())})",
         ]

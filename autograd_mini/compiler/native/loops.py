@@ -40,7 +40,15 @@ class Planner:
             target = _allocate(value.dtype, shape, [axis for axis in order or kept if axis in kept])
         if len(axes) > 1:
             refs = {*value.loads, *(at.loads if at else ())}
-            vector = min(axes[::-1], key=lambda axis: self._cost(shape, axis, value, refs, reduced, target))
+            gathers = [*_offsets(value), *([at] if at else [])]
+
+            def cost(axis: int) -> float:
+                scattered = sum(any(ref.strides[axis] for ref in offset.loads) for offset in gathers)
+                return self._cost(shape, axis, value, refs, reduced, target) + 3 * scattered * math.prod(
+                    shape
+                )
+
+            vector = min(axes[::-1], key=cost)
             if any(self._packing_pays(ref, shape, vector) for ref in refs):
                 value = value.viewed(lambda ref: self._pack(ref, shape, vector, value))
             full = [ref for ref in (target, *value.loads) if ref and all(ref.strides[axis] for axis in axes)]
@@ -76,8 +84,9 @@ class Planner:
         for ref in refs:
             if abs(ref.strides[axis]) > 1:
                 cost += min(2 * points, self._packing_cost(ref, shape, axis))
-        if axis in reduced:
-            return cost + 8 * results
+        if axis in reduced:  # a product in this form has no operand that one load can serve to all lanes
+            is_product = sum(8 * ref.span(shape) <= points for ref in refs if ref.strides[axis]) > 1
+            return cost * (1.4 if is_product else 1) + 8 * results
         if target:
             return cost + (3 * results if abs(target.strides[axis]) > 1 else 0)
         last = max(i for i, n in enumerate(shape) if n != 1 and i not in reduced)
@@ -112,6 +121,13 @@ class Planner:
 def _pack_key(ref: Ref, shape: Shape, axis: int) -> Any:
     others = tuple([(shape[i], stride) for i, stride in enumerate(ref.strides) if stride and i != axis])
     return ref.buffer, ref.offset, others, shape[axis], ref.strides[axis]
+
+
+def _offsets(value: Expr) -> list[Expr]:
+    """The offset of each gather in `value`."""
+    return (
+        list(value.args) if value.op == "load" else [offset for arg in value.args for offset in _offsets(arg)]
+    )
 
 
 def _is_gathered(ref: Ref, value: Expr) -> bool:

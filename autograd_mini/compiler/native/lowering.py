@@ -52,8 +52,12 @@ class Lowering:
 
     def value(self, var: Var) -> Expr:
         if var not in self.values:
-            buffer = Buffer(var.dtype, var.size, constant=np.array(var.value, var.dtype, order="C"))
-            self.values[var] = load(Ref(buffer, 0, dense_strides(var.shape)))
+            array = np.array(var.value, var.dtype, order="C")
+            is_large = var.size > 1000 and var.dtype.char in "fd"
+            if is_large and array.tobytes() == (array == 1).astype(var.dtype).tobytes():
+                array = array == 1  # basis vectors and masks take an eighth of the room
+            ref = Ref(Buffer(array.dtype, var.size, constant=array), 0, dense_strides(var.shape))
+            self.values[var] = converted(load(ref), var.dtype)
         return self.values[var]
 
     def store(self, var: Var, order: Sequence[int] | None = None) -> Ref:

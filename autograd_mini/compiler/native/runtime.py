@@ -3,10 +3,15 @@
 import _thread
 import ctypes
 import functools
+import math
 import os
 import re
+import time
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...core.op import Function
 from . import machine
@@ -64,6 +69,35 @@ class Runtime:
             lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
             _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
             _thread.start_new_thread(worker, (number, lock))
+
+
+class Pacer:
+    """Runs a plan shared or alone, whichever was faster when last tried. The results are the same.
+
+    Sharing loses when the cores are busy, or when moving data between their caches outweighs the work.
+    """
+
+    PERIOD, TRIAL = 256, 4
+
+    def __init__(self, plan: NDArray[np.int64]) -> None:
+        self.run, self.plans = runtime().run, (plan, plan.copy())  # the chosen one first
+        self.plans[1][2] = LONG
+        self.calls = self.PERIOD - 4 * self.TRIAL
+        self.best = [math.inf, math.inf]  # seconds with the chosen plan, and with the other
+
+    def __call__(self, *arrays: Any) -> Any:
+        self.calls = calls = self.calls + 1
+        if calls <= self.PERIOD:
+            return self.run(self.plans[0], *arrays)
+        is_other = calls > self.PERIOD + self.TRIAL
+        start = time.perf_counter()
+        failed = self.run(self.plans[is_other], *arrays)
+        self.best[is_other] = min(self.best[is_other], time.perf_counter() - start)
+        if calls >= self.PERIOD + 2 * self.TRIAL:
+            if self.best[1] < self.best[0]:
+                self.plans = self.plans[1], self.plans[0]
+            self.calls, self.best = 0, [math.inf, math.inf]
+        return failed
 
 
 runtime = functools.cache(Runtime)

@@ -62,9 +62,12 @@ def _shortest_chunk(kernel: Kernel, loop: int) -> int:
 
 
 def _cuttable(kernel: Kernel) -> list[int]:
-    """The loops that can be cut, best first: those that walk the largest array in the largest steps."""
+    """The loops that can be cut, best first: those that walk the largest array in the largest steps.
+
+    Among equals that is an array being written, so that threads do not share its cache lines.
+    """
     shape = kernel.shape
-    largest = max(kernel.refs, key=lambda ref: ref.span(shape))
+    largest = max(kernel.refs[::-1], key=lambda ref: ref.span(shape))
     results = math.prod([n for n, reduced in zip(shape, kernel.reduced) if not reduced])
     loops = [
         loop

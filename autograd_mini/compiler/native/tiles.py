@@ -38,7 +38,9 @@ def choose(kernel: Kernel) -> Tile:
             return Tile(width, 1, turned[0], min(8, width, 1 << shape[turned[0]].bit_length() - 1))
         return Tile(width, needed if needed * cost <= 16 and needed <= 4 and not strided else 1)
     reusing = [loop for loop in outer if any(ref.strides[-1] and not ref.strides[loop] for ref in loads)]
-    row_loop = reusing[-1] if reusing else None
+    # A matrix that is read once from main memory comes faster as one stream than as several rows at a time.
+    streams = len(shape) == 2 and kernel.footprint > 16 << 20
+    row_loop = reusing[-1] if reusing and not streams else None
     # Code costs compile time, so a small kernel gets a small tile.
     room = min((machine.host().registers - 4) // sums, max(1, 64 // (cost + width * len(strided))))
     room = min(room, max(4, int(math.sqrt(math.prod(kernel.shape) / width) / 2)))
@@ -50,7 +52,8 @@ def choose(kernel: Kernel) -> Tile:
             * (vectors if ref.strides[-1] else 1)
             for ref in loads
         )
-        return passes * (max(rows * vectors * cost, fetched, 8) + fetched / 4 + 1)
+        masked = kernel.reduced[-1] and vectors < needed and shape[-1] % (vectors * width)
+        return passes * (max(rows * vectors * (cost + bool(masked) / 2), fetched, 8) + fetched / 4 + 1)
 
     tiles = [
         (rows, vectors)
