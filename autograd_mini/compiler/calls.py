@@ -39,29 +39,29 @@ class TracedCall:
         given = [self.arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
         given = [trace.argument(leaf) if is_input else leaf for leaf, is_input in zip(given, traced)]
         args, kwargs = unflatten(structure, given)
-        with trace.active():
-            results, self.out_structure = flatten(f(*args, **kwargs))
-            self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
-            after, structure_after = flatten((args, kwargs))
-            if structure_after != structure or any(map(operator.is_not, after, given)):
-                raise RuntimeError("jit cannot change a list or dict that is an argument. Return a new one.")
-            for out in results:
-                if not _is_numeric(out) and type(out) not in NUMBERS:
-                    raise TypeError(
-                        f"jit can return arrays and numbers in lists, tuples and dicts, not {type(out).__name__}."
-                    )
-            if any(live(self.arrays[i])._node is not var for i, var in self.variables.items()):
-                raise RuntimeError(
-                    "jit cannot write to an array argument. Start with `x = x.copy()`, or pass a Tensor."
-                )
-            self.states = list(trace.states.values())
-            self.needs_python = trace.needs_python or self._leaves_a_graph_behind()
-            self.outputs = [out for out in self.results if _is_numeric(out)]
-            for state in self.states:
-                self.outputs += [state.stand_in] if state.written else []
-                if state.leaf and state.leaf.changed and state.leaf.current is not None:
-                    self.outputs.append(state.leaf.current)
-            self.outputs = [_innermost(live(out) if isinstance(out, Tensor) else out) for out in self.outputs]
+        trace.run(lambda: self._call(f, args, kwargs, given))
+
+    def _call(self, f: Function, args: Any, kwargs: Any, given: list[Any]) -> None:
+        results, self.out_structure = flatten(f(*args, **kwargs))
+        self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
+        for out in results:
+            if not _is_numeric(out) and type(out) not in NUMBERS:
+                raise TypeError(f"jit can return arrays and numbers in containers, not {type(out).__name__}.")
+        after, structure = flatten((args, kwargs))
+        if structure != self.structure or any(map(operator.is_not, after, given)):
+            raise RuntimeError("jit cannot change a list or dict that is an argument. Return a new one.")
+        if any(live(self.arrays[i])._node is not var for i, var in self.variables.items()):
+            raise RuntimeError(
+                "jit cannot write to an array argument. Start with `x = x.copy()`, or pass a Tensor."
+            )
+        self.states = list(self.trace.states.values())
+        self.needs_python = self.trace.needs_python or self._leaves_a_graph_behind()
+        outputs = [out for out in self.results if _is_numeric(out)]
+        for state in self.states:
+            outputs += [state.stand_in] if state.written else []
+            if state.leaf and state.leaf.changed and state.leaf.current is not None:
+                outputs.append(state.leaf.current)
+        self.outputs = [_innermost(live(out) if isinstance(out, Tensor) else out) for out in outputs]
 
     def _leaves_a_graph_behind(self) -> bool:
         """Whether a result can still be differentiated, or state has changed in a way that only Python can repeat."""

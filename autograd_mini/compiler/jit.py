@@ -127,7 +127,7 @@ class Compiled:
             return call.entry(call.examples, None)
         run = self._f if call.needs_python else self._compile(simplify(call.program()))
         self._latest = entry = call.entry(run, guards.hold)
-        call.trace.replaced = True
+        call.trace.retire()
         self._entries[signature] = [entry, *self._entries.pop(signature, ())][:MAX_VARIANTS]
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)

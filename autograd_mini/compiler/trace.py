@@ -1,19 +1,20 @@
 """Tracing: run a function on real values, and write down each op as a step of a program."""
 
 import operator
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..core.apply import apply
 from ..core.graph import EAGER, Layer, Node
 from ..core.inputs import PYTHON_NUMBERS, ConversionError
-from ..core.modes import changed_mode, current_mode, levels
+from ..core.modes import current_mode, in_mode, levels
 from ..core.op import Kind, Op, Value
 from ..core.tensor import Tensor, box, is_leaf, node_is_traced
 from .program import Program, Var
+
+T = TypeVar("T")
 
 MAX_STEPS = 200_000
 
@@ -62,16 +63,19 @@ class Trace(Layer):
         self.steps: list[Var] = []
         self.states: dict[int, State] = {}
         self.reusable = True
-        self.replaced = False  # a program now runs in the function's place, so the example values are stale
+        self.replaced = False
         self.needs_python = False  # the function joins a graph outside itself, which no program can do
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def run(self, function: Callable[[], T]) -> T:
+        """Call `function` under this trace, and close the trace."""
         try:
-            with changed_mode(trace=self):
-                yield
+            return in_mode(current_mode()._replace(trace=self), function)
         finally:
             self.open = False
+
+    def retire(self) -> None:
+        """A program now runs in the function's place, so the example values are stale."""
+        self.replaced, self.states, self.steps = True, {}, []
 
     def input(self, example: Value) -> Tensor:
         self.inputs.append(Var.like(self, example))

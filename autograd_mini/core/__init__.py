@@ -2,5 +2,3 @@
 
 from . import apply as apply
 from . import dispatch as dispatch
-from . import modes as modes
-from . import tensor as tensor

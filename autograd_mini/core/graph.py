@@ -9,7 +9,7 @@ import numpy as np
 
 from .cotangents import Partial, add, fit, shares_of
 from .modes import current_mode
-from .op import Function, Op, Shape, Value, passes
+from .op import Op, Shape, Value, passes
 
 NOT_KEPT: Any = object()
 _PLAIN = frozenset({np.ndarray, np.float64, np.float32})
@@ -71,7 +71,7 @@ class Node(Stamp):
     __slots__ = ("grad", "op", "order", "parents", "saved")
     op: Op | None
     parents: tuple[Any, ...]
-    saved: tuple[Sequence[tuple[int, Function]], Value, Sequence[Value], Any] | None
+    saved: tuple[Sequence[tuple[int, Any]], Value, Sequence[Value], Any] | None
     grad: Value
     order: int
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import core
 from .inputs import NUMBERS, PYTHON_NUMBERS, read_only
+from .modes import unrecorded
 from .op import FUNCTIONS, OPS, Shape, Value
 
 if TYPE_CHECKING:
@@ -243,8 +244,7 @@ class ArraySurface:
         return round(self._without_slope("round()").item(), digits)
 
     def _without_slope(self, what: str) -> NDArray[Any]:
-        with core.modes.no_grad():
-            return self._numbers(what)
+        return unrecorded(self._numbers, what)
 
     def item(self, *index: Any) -> Any:
         """One entry as a Python number."""

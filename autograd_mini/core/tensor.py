@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .graph import EAGER, NOT_KEPT, Graph, Node, backpropagate
 from .inputs import NUMBERS, ConversionError, Data, as_array, read_only
-from .modes import DEFAULT, current_mode, no_grad
+from .modes import DEFAULT, current_mode, unrecorded
 from .op import Shape, Value
 from .surface import ArraySurface
 
@@ -176,8 +176,7 @@ class Tensor(ArraySurface):
 
     def detach(self) -> Tensor:
         """The same values with no graph. Writing to either Tensor leaves the other alone."""
-        with no_grad():
-            return self.copy()
+        return unrecorded(self.copy)
 
     @property
     def data(self) -> NDArray[Any]:
@@ -186,9 +185,7 @@ class Tensor(ArraySurface):
 
     @data.setter
     def data(self, data: ArrayLike | Tensor) -> None:
-        value = _bare(data, self, ".data")
-        with no_grad():
-            self[...] = value
+        unrecorded(self.fill, _bare(data, self, ".data"))
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values."""

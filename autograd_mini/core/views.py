@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .graph import EAGER, Graph, Node
-from .modes import changed_mode, current_mode
+from .modes import Mode, current_mode, in_mode
 from .op import FUNCTIONS, Function, Value
 from .tensor import Tensor, box, constant, is_leaf, layers_of, live, node_is_traced
 
@@ -44,8 +44,8 @@ class View:
         for tensor in reversed(behind):
             view = tensor._view
             is_traced = any(map(node_is_traced, layers_of(view.base)))  # or else it is outside any trace
-            with changed_mode(paused=view.paused, trace=current_mode().trace if is_traced else None):
-                fresh = view.replay(box(view.base._value, view.base._node))
+            mode = Mode(view.paused, current_mode().trace if is_traced else None)
+            fresh = in_mode(mode, view.replay, box(view.base._value, view.base._node))
             tensor._value, tensor._node, view.seen = fresh._value, fresh._node, view.writes[0]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.apply import apply
 from ..core.graph import Layer, Stamp, backpropagate
 from ..core.inputs import ConversionError
-from ..core.modes import current_mode, levels, no_grad
+from ..core.modes import current_mode, levels, unrecorded
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import Tensor, alias, box, constant, live
 from .batching import vmap
@@ -44,8 +44,7 @@ class Tape(Layer):
         return slot
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
-        with no_grad():
-            out = apply(op, *values, **kwargs)
+        out = unrecorded(apply, op, *values, **kwargs)
         if not op.rules and out.dtype.kind not in "fc":
             return out
         if not op.rules or out.dtype.kind not in "fc" or self.level <= current_mode().paused:

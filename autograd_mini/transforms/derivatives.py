@@ -9,7 +9,7 @@ import numpy as np
 from ..core.cotangents import fit
 from ..core.graph import Graph, Layer, Node, backpropagate
 from ..core.inputs import NUMBERS
-from ..core.modes import levels, no_grad
+from ..core.modes import levels
 from ..core.op import Function, Value
 from ..core.tensor import Tensor, alias, box, conjugate, live, own
 from ..ops.declare import array
@@ -227,5 +227,4 @@ def hvp(f: Function) -> Function:
 
 def stop_gradient(x: Any) -> Any:
     """The same values, through which no gradient flows."""
-    with no_grad():
-        return tree_map(lambda leaf: leaf.copy() if isinstance(leaf, Tensor) else leaf, x)
+    return tree_map(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, x)

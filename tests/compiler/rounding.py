@@ -44,8 +44,7 @@ class Rounding:
         """Widen `room` by one more run at a time, so that results which agree cost none."""
         trace = Trace()
         inputs = [trace.input(arg) for arg in self.args]
-        with trace.active():
-            program = trace.program(list(self.f(*inputs)))
+        program = trace.run(lambda: trace.program(list(self.f(*inputs))))
         rng = np.random.default_rng(0)
         plain = evaluate(program, self.args, lambda step, args: step.op.forward(*args, **step.kwargs))
         for run in range(MAX_RUNS):

@@ -225,5 +225,5 @@ class Val:
                 return self
             count = self.code.literal(count, INDEX)
         return self.code.pure(
-            f"getelementptr inbounds i{8 * dtype.itemsize}, {self}, {count}", POINTER, 1, self, count
+            f"getelementptr i{8 * dtype.itemsize}, {self}, {count}", POINTER, 1, self, count
         )

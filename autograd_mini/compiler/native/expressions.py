@@ -31,12 +31,13 @@ LIBM_COST = 300
 class Buffer:
     """Memory for one array: in the arena, unless it is a constant or a NumPy array of its own."""
 
-    __slots__ = ("array", "constant", "dtype", "readers", "size")
+    __slots__ = ("array", "constant", "dtype", "readers", "size", "slab")
 
     def __init__(self, dtype: DType, size: int, array: Var | None = None, constant: Any = None) -> None:
         self.dtype, self.size = dtype, size
         self.array = array  # the input, output or NumPy result that it is
         self.constant = constant
+        self.slab = 0  # if not 0, it holds just one chunk for each thread, this many elements apart
         self.readers = 1  # how many steps of the program use it
 
     @property

@@ -1,4 +1,4 @@
-"""A kernel as an LLVM function `(bases, operands, chunk)`.
+"""A kernel as an LLVM function `(bases, operands, chunk, thread)`.
 
 Operand i lies at `bases[slot] + offset`, from the ith pair in `operands`. Kernels that differ only in
 their operands are therefore the same function.
@@ -36,7 +36,7 @@ def identity(kernel: Kernel, origins: dict[Buffer, int]) -> Any:
     numbers = {buffer: number for number, buffer in enumerate(origins)}
 
     def anonymous(ref: Ref) -> Any:
-        return numbers[ref.buffer], ref.offset - origins[ref.buffer], ref.strides
+        return numbers[ref.buffer], ref.offset - origins[ref.buffer], ref.strides, ref.buffer.slab
 
     instructions = [(*i[:3], anonymous(i.detail)) if i.op == "load" else i for i in kernel.instructions]
     stores = [
@@ -93,7 +93,8 @@ class Emitter:
             *closing[self.depth - outside :],
         ]
         body = "\n".join(lines)
-        return f"define void @{name}(ptr %bases, ptr %operands, i64 %chunk) nounwind {{\n{body}\nret void\n}}"
+        parameters = "ptr %bases, ptr %operands, i64 %chunk, i64 %thread"
+        return f"define void @{name}({parameters}) nounwind {{\n{body}\nret void\n}}"
 
     def _nesting(self, loop: int) -> int:
         """A product finishes a panel of columns before the next, if they would not all stay in the cache."""
@@ -170,6 +171,10 @@ class Emitter:
         table, number = Val(code, "%operands", POINTER, 1, 0), list(self.origins).index(ref.buffer)
         slot, offset = (_read(table.offset(2 * number + i, INDEX), INDEX) for i in (0, 1))
         pointer = _read(Val(code, "%bases", POINTER, 1, 0).offset(slot, INDEX), POINTER).offset(offset, _BYTE)
+        if ref.buffer.slab and self.kernel.split:
+            loop, size, _ = self.kernel.split
+            mine = Val(code, "%thread", INDEX, 1, 0) * ref.buffer.slab
+            pointer = pointer.offset(mine - self.chunk * (size * ref.strides[loop]), dtype)
         for loop, index in self.index.items():
             if ref.strides[loop]:  # a partial result's stride along a reduced loop is from chunk to chunk
                 index = self.chunk if partial and self.kernel.reduced[loop] else index

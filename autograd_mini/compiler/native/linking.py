@@ -15,7 +15,7 @@ from ..script import Script, row
 from . import kernels, memory, runtime
 from .expressions import Buffer, Call, Ref, dense_strides
 from .machine import Library
-from .stages import Stage
+from .stages import Stage, touched
 
 ARENA, CONSTANTS = 0, 1
 """The first two slots. Each input, output and NumPy result has another."""
@@ -30,7 +30,7 @@ class Executable:
     """A program's machine code, constants and tables. Each call borrows an arena, so threads can share it."""
 
     def __init__(self, steps: list[Stage | Call]) -> None:
-        uses = [memory.touched(step) for step in steps]
+        uses = [touched(step) for step in steps]
         offsets, self.scratch_size = memory.plan(uses)
         buffers = list(dict.fromkeys(itertools.chain(*uses)))
         self.places = {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
@@ -108,7 +108,7 @@ class Linker:
         ]
         stages: list[Stage] = []
         dead: list[Buffer] = []
-        ends, kept = memory.last_uses(list(map(memory.touched, self.steps))), {*self.inputs, *self.outputs}
+        ends, kept = memory.last_uses(list(map(touched, self.steps))), {*self.inputs, *self.outputs}
         for place, step in enumerate(self.steps):
             if isinstance(step, Stage):
                 stages.append(step)
@@ -132,7 +132,7 @@ class Linker:
 
     def _run(self, stages: list[Stage]) -> None:
         script, bind = self.script, self.script.bind
-        for buffer in dict.fromkeys(buffer for stage in stages for buffer in memory.touched(stage)):
+        for buffer in dict.fromkeys(buffer for stage in stages for buffer in touched(stage)):
             if buffer.array and buffer not in self.names:
                 self.names[buffer] = script.local(
                     f"{bind(np.empty)}({buffer.array.shape}, {bind(buffer.dtype)})"

@@ -19,8 +19,8 @@ from .loops import Planner
 CHEAP = 10
 """An expression this cheap is recomputed by each step that uses it, unless it reads many arrays."""
 MAX_COST = 150
-BLAS_PRODUCT = 1 << 27
-"""From this many multiplications on, a matrix product goes to BLAS, which blocks for the caches."""
+BLAS_BYTES = 1 << 20
+"""A product goes to BLAS, which blocks for the caches, if even the smallest of its three matrices is larger."""
 
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum", "any": "or", "all": "and"}
 _VIEWS = ("reshape", "transpose", "broadcast_to", "index")
@@ -172,7 +172,7 @@ class Lowering:
 
     def _matmul(self, step: Var, a: Var, b: Var, addend: Ref | None = None) -> Expr | None:
         m, k, n = a.shape[-2] if a.ndim > 1 else 1, a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
-        if step.dtype == bool or (min(m, n) > 8 and m * n * k >= BLAS_PRODUCT):
+        if step.dtype == bool or min(m * k, k * n, m * n) * step.dtype.itemsize > BLAS_BYTES:
             return None
         batch = step.shape[: step.ndim - (a.ndim > 1) - (b.ndim > 1)]
 
@@ -185,6 +185,9 @@ class Lowering:
 
         left = operand(a, [-2 if a.ndim > 1 else None, -1, None])
         right = operand(b, [None, -2, -1] if b.ndim > 1 else [None, -1, None])
+        both_large = min(m, n) > 8 and min(m, n) * k * step.dtype.itemsize > BLAS_BYTES
+        if both_large and all(ref.strides[-2] == 1 for ref in (*left.loads, *right.loads)):
+            return None  # one of two large operands would have to be transposed first
         rank = len(batch)
         kept = [*range(rank), *[rank] * (a.ndim > 1), *[rank + 2] * (b.ndim > 1)]
         order = [kept[i] for i in self.orders[step]] if step in self.orders else None

@@ -3,17 +3,9 @@
 import bisect
 from collections import defaultdict
 
-from .expressions import Buffer, Call
-from .fusion import reads
-from .stages import Stage
+from .expressions import Buffer
 
 ALIGNMENT = 64
-
-
-def touched(step: Stage | Call) -> list[Buffer]:
-    if isinstance(step, Call):
-        return [*reads(step), step.result]
-    return list(dict.fromkeys(ref.buffer for kernel in step.kernels for ref in kernel.refs))
 
 
 def last_uses(uses: list[list[Buffer]]) -> dict[int, list[Buffer]]:

@@ -15,7 +15,7 @@
 @unfinished = internal global i64 0, align 128
 @busy = internal global i64 0, align 128
 
-define internal void @run_chunk(ptr %stage, ptr %bases, i64 %chunk) nounwind {
+define internal void @run_chunk(ptr %stage, ptr %bases, i64 %chunk, i64 %thread) nounwind {
 entry:
   %count.at = getelementptr i64, ptr %stage, i64 1
   %count = load i64, ptr %count.at
@@ -28,7 +28,7 @@ loop:
   %kernel = load ptr, ptr %kernel.at
   %operands.at = getelementptr [2 x ptr], ptr %calls, i64 %i, i64 1
   %operands = load ptr, ptr %operands.at
-  call void %kernel(ptr %bases, ptr %operands, i64 %chunk)
+  call void %kernel(ptr %bases, ptr %operands, i64 %chunk, i64 %thread)
   %next = add i64 %i, 1
   %more = icmp ult i64 %next, %count
   br i1 %more, label %loop, label %done
@@ -54,7 +54,7 @@ work:
   %chunk = sub i64 %end, %left
   %stage = load ptr, ptr @job
   %bases = load ptr, ptr getelementptr (ptr, ptr @job, i64 1)
-  call void @run_chunk(ptr %stage, ptr %bases, i64 %chunk)
+  call void @run_chunk(ptr %stage, ptr %bases, i64 %chunk, i64 %me)
   atomicrmw sub ptr @unfinished, i64 1 release
   br label %visit
 empty:
@@ -151,7 +151,7 @@ together:
   br label %head
 alone:
   %chunk = phi i64 [0, %body], [%chunk.next, %alone]
-  call void @run_chunk(ptr %stage, ptr %bases, i64 %chunk)
+  call void @run_chunk(ptr %stage, ptr %bases, i64 %chunk, i64 0)
   %chunk.next = add i64 %chunk, 1
   %again = icmp ult i64 %chunk.next, %chunks
   br i1 %again, label %alone, label %head

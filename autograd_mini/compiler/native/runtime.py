@@ -77,26 +77,27 @@ class Pacer:
     Sharing loses when the cores are busy, or when moving data between their caches outweighs the work.
     """
 
-    PERIOD, TRIAL = 256, 4
+    TRIAL, LONGEST_PERIOD = 4, 256  # in calls
 
     def __init__(self, plan: NDArray[np.int64]) -> None:
         self.run, self.plans = runtime().run, (plan, plan.copy())  # the chosen one first
         self.plans[1][2] = LONG
-        self.calls = self.PERIOD - 4 * self.TRIAL
+        self.calls, self.period = 0, 16
         self.best = [math.inf, math.inf]  # seconds with the chosen plan, and with the other
 
     def __call__(self, *arrays: Any) -> Any:
         self.calls = calls = self.calls + 1
-        if calls <= self.PERIOD:
+        if calls <= self.period:
             return self.run(self.plans[0], *arrays)
-        is_other = calls > self.PERIOD + self.TRIAL
+        is_other = calls > self.period + self.TRIAL
         start = time.perf_counter()
         failed = self.run(self.plans[is_other], *arrays)
         self.best[is_other] = min(self.best[is_other], time.perf_counter() - start)
-        if calls >= self.PERIOD + 2 * self.TRIAL:
+        if calls >= self.period + 2 * self.TRIAL:
             if self.best[1] < self.best[0]:
                 self.plans = self.plans[1], self.plans[0]
             self.calls, self.best = 0, [math.inf, math.inf]
+            self.period = min(2 * self.period, self.LONGEST_PERIOD)
         return failed
 
 

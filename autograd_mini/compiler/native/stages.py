@@ -6,11 +6,13 @@ threads, so results are reproducible.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from .expressions import Buffer, Call, Ref, Task, dense_strides, load
-from .fusion import Kernel
+from .fusion import Kernel, reads
 from .loops import Planner
+from .runtime import runtime
 
 WORTH_SHARING = 12_000
 """Cycles from which a kernel repays the hand-over to other threads."""
@@ -38,6 +40,11 @@ def stage(steps: list[Kernel | Call]) -> list[Stage | Call]:
         if current and isinstance(step, Kernel):
             if not any(_conflict(step, other) for other in waiting) and _join(current, step):
                 continue
+            if step.cycles < WORTH_SHARING and not any(
+                _conflict(step, k) for k in (*current.kernels, *waiting)
+            ):
+                result.append(Stage([step]))
+                continue
             if step.cycles < WORTH_SHARING and len(waiting) < 8:
                 waiting.append(step)
                 continue
@@ -48,7 +55,29 @@ def stage(steps: list[Kernel | Call]) -> list[Stage | Call]:
             current = Stage([step], loops[:1])
         elif step:
             result.append(Stage([step]) if isinstance(step, Kernel) else step)
+    _shrink_private_buffers(result)
     return result
+
+
+def _shrink_private_buffers(steps: list[Stage | Call]) -> None:
+    """A buffer that never leaves its stage needs room for one chunk on each thread, and stays in the cache."""
+    uses = Counter(buffer for step in steps for buffer in touched(step))
+    for step in steps:
+        for kernel in step.kernels if isinstance(step, Stage) and step.chunks > CHUNKS else ():
+            assert kernel.split
+            loop, size, chunks = kernel.split
+            longest = kernel.shape[loop] - size * (chunks - 1)
+            for target in (store.target for store in kernel.stores):
+                buffer = target.buffer
+                if uses[buffer] == 1 and not buffer.array and not buffer.slab:
+                    buffer.slab = -(-longest * target.strides[loop] // 64) * 64
+                    buffer.size = buffer.slab * runtime().threads
+
+
+def touched(step: Stage | Call) -> list[Buffer]:
+    if isinstance(step, Call):
+        return [*reads(step), step.result]
+    return list(dict.fromkeys(ref.buffer for kernel in step.kernels for ref in kernel.refs))
 
 
 def _conflict(a: Kernel, b: Kernel) -> bool:
@@ -78,17 +107,24 @@ def _cuttable(kernel: Kernel) -> list[int]:
             store.at is not None or (store.addend and kernel.reduced[loop]) for store in kernel.stores
         )
     ]
-    return sorted(loops, key=lambda i: (shape[i] < 6 and shape[i] % 2, -abs(largest.strides[i])))
+
+    def reread(loop: int) -> int:
+        """A product goes through all of the matrix that lacks this loop once for each chunk."""
+        spans = [ref.span(shape) * (1 + kernel.reduced[loop]) for ref in kernel.refs if not ref.strides[loop]]
+        matters = kernel.exclusive and max(spans, default=0) > max(CACHE // 8, largest.span(shape) // 16)
+        return max(spans) if matters else 0
+
+    return sorted(loops, key=lambda i: (shape[i] < 6 and shape[i] % 2, reread(i), -abs(largest.strides[i])))
 
 
 def _join(current: Stage, kernel: Kernel) -> bool:
     """Add `kernel` if the stage overflows the cache, and each of its chunks needs only the stage's same chunk."""
-    if max(member.footprint for member in current.kernels) < CHUNKS * CACHE or len(current.kernels) >= 8:
+    if max(member.footprint for member in current.kernels) < CHUNKS * CACHE or len(current.kernels) >= 64:
         return False
     touched = kernel.reads | kernel.writes
     if not any(touched & (member.reads | member.writes) for member in current.kernels):
         return False
-    for loop in _cuttable(kernel):
+    for loop in _cuttable(kernel)[: 1 if kernel.exclusive else None]:
         joined = Stage([*current.kernels, kernel], [*current.loops, loop])
         if _most_chunks(joined) >= min(_most_chunks(current), _wanted_chunks(joined)) and all(
             _same_slabs(kernel, loop, member, its_loop)
