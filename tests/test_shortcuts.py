@@ -1,0 +1,97 @@
+"""Eager mode's fast paths give what the general ones do."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
+
+import autograd_mini as ag
+from autograd_mini import Tensor, nn
+from autograd_mini.core.apply import apply, apply_any
+from autograd_mini.core.op import OPS
+from autograd_mini.core.sums import add_up
+from autograd_mini.ops import indexing
+
+KINDS = {
+    "leaf": lambda x: Tensor(x, requires_grad=True),
+    "view": lambda x: Tensor(x, requires_grad=True)[::-1],
+    "constant": Tensor,
+    "array": np.array,
+    "number": lambda x: x[0],
+}
+
+
+@pytest.mark.parametrize("ufunc", [np.multiply, np.divide, np.add, np.less, np.tanh, np.log, np.floor])
+@given(kinds=st.tuples(*[st.sampled_from(list(KINDS.values()))] * 2))
+def test_the_shortcuts_record_what_the_general_path_does(ufunc, kinds):
+    def summary(run):
+        args = [kind([1.5, 2.5]) for kind in kinds[: ufunc.nin]]
+        out = run(args)
+        node = out._node if isinstance(out, Tensor) else None
+        saved = node and [type(value) for value in (node.saved[1], *node.saved[2])]
+        copied = node and not any(
+            value is arg for value in node.saved[2] for arg in args if type(arg) is np.ndarray
+        )
+        return type(out), repr(out), saved, copied, node and [parent is None for parent in node.parents]
+
+    op = OPS[ufunc]
+    assert summary(lambda args: apply(op, *args)) == summary(lambda args: apply_any(op, tuple(args), {}))
+
+
+@given(
+    array_shapes(min_dims=2, max_dims=4, min_side=1, max_side=20),
+    st.data(),
+    st.booleans(),
+    st.sampled_from("CF"),
+)
+def test_sums_through_blas_equal_numpys(shape, data, keepdims, order):
+    axes = tuple(sorted(data.draw(st.sets(st.integers(0, len(shape) - 1)))))
+    x = np.asarray(np.random.default_rng(0).integers(-9, 9, shape), float, order=order)
+    np.testing.assert_array_equal(add_up(x, axes, keepdims), x.sum(axes, keepdims=keepdims), strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 35), (np.float64, 300)])
+@pytest.mark.parametrize("factor", [0.01, 0.99, 1.01, 30])
+def test_softmax_is_accurate_on_both_sides_of_where_it_starts_to_shift(dtype, limit, factor):
+    x = (np.linspace(-1, 1, 600).reshape(3, 200) * limit * factor).astype(dtype)
+    z = x.astype(np.longdouble) - x.max(1, keepdims=True)
+    exact = z - np.log(np.exp(z).sum(1, keepdims=True))
+    eps = np.finfo(dtype).eps
+    np.testing.assert_allclose(nn.log_softmax(x), exact, rtol=4 * eps, atol=4 * eps)
+    np.testing.assert_allclose(nn.softmax(x), np.exp(exact), rtol=0, atol=4 * eps)
+
+
+def test_differences_of_many_points_equal_numpys():
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    for a, b in ((x[:, None], x[None]), (x[None], x[:7, None])):
+        np.testing.assert_array_equal((Tensor(a) - b).numpy(), a - b, strict=True)
+
+
+def test_filling_an_array_in_a_loop_does_not_copy_it_each_time(monkeypatch):
+    def trajectory(k):
+        y = np.zeros((200, 2), like=k)
+        y[0] = 1
+        for i in range(199):
+            y[i + 1] = y[i]
+            y[i + 1] *= k
+        return y[-1].sum()
+
+    copies, forward = [], indexing._assign.forward
+    monkeypatch.setattr(
+        indexing._assign, "forward", lambda *args, key: copies.append(key) or forward(*args, key=key)
+    )
+    k = np.array([1.01, 0.99])
+    np.testing.assert_allclose(ag.grad(trajectory)(k), 199 * k**198, rtol=1e-12)
+    assert len(copies) < 5
+
+
+def test_importing_the_package_loads_only_the_engine():
+    script = "import sys, autograd_mini; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    parts = {name.split(".")[1] for name in loaded if name.startswith("autograd_mini.")}
+    assert parts == {"core", "ops", "transforms"}
+    assert not {"scipy", "llvmlite", "hypothesis", "numpy.random", "numpy.ma"} & set(loaded)
