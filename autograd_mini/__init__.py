@@ -13,14 +13,15 @@ from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradi
 from .transforms.jacobians import hessian, jacobian
 
 if TYPE_CHECKING:
+    from . import distributed as distributed
     from . import manual as manual
     from . import nn as nn
     from . import optim as optim
     from . import testing as testing
     from .anomaly import detect_anomaly
-    from .compiler.explain import explain
     from .compiler.jit import jit
-    from .compiler.source import source
+    from .compiler.printing.explain import explain
+    from .compiler.printing.source import source
     from .drawing import draw
 
 __all__ = [
@@ -47,8 +48,8 @@ __all__ = [
 
 _LAZY = {
     "jit": ".compiler.jit",
-    "source": ".compiler.source",
-    "explain": ".compiler.explain",
+    "source": ".compiler.printing.source",
+    "explain": ".compiler.printing.explain",
     "draw": ".drawing",
     "detect_anomaly": ".anomaly",
 }

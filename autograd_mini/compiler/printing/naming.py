@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.cotangents import Partial
-from ..core.graph import backpropagate
-from ..core.modes import changed_mode, current_mode
-from ..core.op import Function, Op, Value
-from ..core.tensor import Tensor, layers_of
-from ..ops.indexing import Scattered
-from .program import Var
+from ...core.cotangents import Partial
+from ...core.graph import backpropagate
+from ...core.modes import changed_mode, current_mode
+from ...core.op import Function, Op, Value
+from ...core.tensor import Tensor, layers_of
+from ...ops.indexing import Scattered
+from ..program import Var
 
 _PACKAGE = __name__.split(".")[0]
 _SAY_NOTHING = ("out", "result", "value", "share")

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from ..core.op import Kind
-from ..ops.indexing import pieces_of
+from ...core.op import Kind
+from ...ops.indexing import pieces_of
+from ..program import Var
 from .listing import subscript
-from .program import Var
 
 SUM, QUOTIENT, ENTRYWISE, PRODUCT, POWER, ATOM = range(6)
 _GREEK = (

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.inputs import ConversionError
-from ..core.op import Function, Kind
-from ..core.tensor import Tensor
-from ..ops.shapes import _transpose
-from ..transforms.trees import flatten, lists_or_arrays, paths
-from .calls import TracedCall
+from ...core.inputs import ConversionError
+from ...core.op import Function, Kind
+from ...core.tensor import Tensor
+from ...ops.shapes import _transpose
+from ...transforms.trees import flatten, lists_or_arrays, paths
+from ..calls import TracedCall
+from ..program import Program, Var
+from ..signatures import is_traced, normalised
+from ..simplify import simplify
 from .naming import Observer, distinct
-from .program import Program, Var
-from .signatures import is_traced, normalised
-from .simplify import simplify
 
 MAX_OPS_IN_A_LINE = 4
 ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus")

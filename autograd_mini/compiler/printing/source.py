@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Function, Kind
-from ..core.tensor import Tensor
-from ..ops.indexing import pieces_of
-from ..transforms.trees import LEAF, Structure, flatten, paths
+from ...core.op import Function, Kind
+from ...core.tensor import Tensor
+from ...ops.indexing import pieces_of
+from ...transforms.trees import LEAF, Structure, flatten, paths
+from ..program import Var
 from .listing import Listing, bind, is_view, subscript
 from .literals import Preamble, identifier, number, sequence
 from .naming import distinct
-from .program import Var
 
 COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
 OPERATORS = {

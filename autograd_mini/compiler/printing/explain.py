@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Function, Kind, Op
-from ..transforms.derivatives import value_and_grad
+from ...core.op import Function, Kind, Op
+from ...transforms.derivatives import value_and_grad
+from ..program import Var
 from .listing import ACTIVATIONS, Listing, is_view
 from .naming import distinct
 from .notation import EDGE, Notation, Term, split, tidy
-from .program import Var
 
 KEPT_WHOLE = ("softmax", "log_softmax", "logsumexp", "cross_entropy", *ACTIVATIONS)
 Row = tuple[str, str, str, str]
