@@ -1,9 +1,9 @@
 """Simplification: constants, identities, common subexpressions and dead code.
 
-No rewrite may turn a NaN or inf into a number, so `x * 0` and `x - x` stay.
+No rewrite may turn a NaN or inf into a number, so `x * 0` and `x - x` stay. Only regrouping a scale
+factor can move the point at which a product overflows.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.op import OPS, Kind, Op, Shape
 from ..ops.elementwise import CAST
-from ..ops.shapes import BROADCAST_TO, _reshape
+from ..ops.shapes import BROADCAST_TO
 from .program import Program, Var
 
 Rule = Callable[["Builder", Var], Var | None]
@@ -22,8 +22,8 @@ RULES: dict[str | None, list[Rule]] = {}
 class Builder:
     """Collects the steps of the new program, simplifying each as it comes."""
 
-    def __init__(self, move_scales: bool = True) -> None:
-        self.move_scales = move_scales
+    def __init__(self, move_scales: bool, signed_zeros: bool) -> None:
+        self.move_scales, self.signed_zeros = move_scales, signed_zeros
         self.steps: list[Var] = []
         self.known: dict[Any, Var] = {}
         self.replaced: dict[Var, Var] = {}
@@ -90,9 +90,12 @@ class Builder:
         return self.broadcast(var, like.shape)
 
 
-def simplify(program: Program, move_scales: bool = True) -> Program:
-    """Without `move_scales`, a scalar factor stays on its side of a product, so that each δ is whole."""
-    return Builder(move_scales).run(program)
+def simplify(program: Program, move_scales: bool = True, signed_zeros: bool = True) -> Program:
+    """Without `move_scales`, a scalar factor stays on its side of a product, so that each δ is whole.
+
+    Without `signed_zeros`, `x + 0` becomes `x`, although it turns −0 into 0.
+    """
+    return Builder(move_scales, signed_zeros).run(program)
 
 
 def _hashable(value: Any) -> Any:
@@ -153,6 +156,13 @@ def _scaled(var: Var) -> tuple[Var, Var] | None:
     return None
 
 
+def _may_move(scale: Var, var: Var) -> bool:
+    """Whether the dtype of `var` has range to spare for applying `scale` at another step."""
+    if scale.value is None:
+        return var.dtype.itemsize >= 8
+    return var.dtype.itemsize >= 4 and 1e-4 < abs(float(scale.value)) < 1e4
+
+
 @rule("copy", "positive")
 def _identity(b: Builder, var: Var) -> Var | None:
     return b.as_result(var.args[0], var)
@@ -190,29 +200,25 @@ def _transposes(b: Builder, var: Var) -> Var | None:
     return None
 
 
-@rule("scatter")
-def _scatter_everywhere(b: Builder, var: Var) -> Var | None:
-    """The cotangent of `x[:, None]` is only reshaped."""
-    whole = (None, ..., slice(None))
-    if any(type(key) is int or any(part not in whole for part in key) for key in var.kwargs["keys"]):
-        return None
-    if not var.shape or any(arg.size != var.size or arg.dtype != var.dtype for arg in var.args):
-        return None
-    pieces = [b.add(_reshape, [arg], var, shape=var.shape) for arg in var.args]
-    return functools.reduce(functools.partial(b.ufunc, np.add, var), pieces)
-
-
 @rule("sum")
 def _sum_of_one(b: Builder, var: Var) -> Var | None:
     return b.as_result(var.args[0], var) if var.args[0].shape == var.shape else None
+
+
+def _changes_a_zero(var: Var, zero: Any) -> bool:
+    """−0 + 0 is 0, which 1 / x, arctan2 and a complex square root can tell from −0."""
+    if var.dtype.kind != "f":
+        return var.dtype.kind == "c"
+    return (math.copysign(1, zero) > 0) == (var.opname == "add")
 
 
 @rule("add", "subtract")
 def _sums(b: Builder, var: Var) -> Var | None:
     x, y = var.args
     adding = var.opname == "add"
-    if number(y) == 0 or (adding and number(x) == 0):
-        return b.as_result(x if number(y) == 0 else y, var)
+    for rest, zero in [(x, y), (y, x)][: 1 + adding]:
+        if number(zero) == 0 and not (b.signed_zeros and _changes_a_zero(var, zero.value)):
+            return b.as_result(rest, var)
     if y.opname == "negative" and _same_float(var, y):
         return b.ufunc(np.subtract if adding else np.add, var, x, y.args[0])
     if adding and x.opname == "negative" and _same_float(var, x):
@@ -234,7 +240,7 @@ def _products(b: Builder, var: Var) -> Var | None:
         if x.opname == "negative" and _same_float(var, x):
             return b.ufunc(np.negative, var, b.ufunc(np.multiply, var, x.args[0], y))
         inner = _scaled(y) if number(x) is not None and _same_float(var, y) else None
-        if inner and number(inner[0]) is not None and all(1e-4 < abs(c.value) < 1e4 for c in (x, inner[0])):
+        if inner and number(inner[0]) is not None and _may_move(x, var) and _may_move(inner[0], var):
             factor = float(x.value) * float(inner[0].value)
             if abs(math.frexp(x.value)[0]) == 0.5 or abs(math.frexp(inner[0].value)[0]) == 0.5:  # exact
                 return b.ufunc(np.multiply, var, b.constant(var, factor), inner[1])
@@ -274,10 +280,11 @@ def _product_with_a_number(b: Builder, var: Var) -> Var | None:
 @rule("matmul")
 def _factor_out(b: Builder, var: Var) -> Var | None:
     """Scale the result of a product where that is less work than scaling an operand."""
-    movable = b.move_scales and var.dtype != np.float16  # which would overflow before it is scaled
-    for place, x in enumerate(var.args if movable else ()):
+    for place, x in enumerate(var.args if b.move_scales else ()):
         if _same_float(var, x) and x.size > var.size and (x.opname == "negative" or _scaled(x)):
             *scale, rest = _scaled(x) or x.args
+            if scale and not _may_move(scale[0], var):
+                continue
             product = b.add(var.op, [rest if i == place else arg for i, arg in enumerate(var.args)], var)
             return b.ufunc(np.multiply if scale else np.negative, var, *scale, product)
     return None

@@ -76,7 +76,9 @@ class Listing:
         constants = self._name_constants(program)
         before = [*program.inputs, *constants, *program.steps]
         # Asking for every variable as an output tells what has become of each.
-        program = simplify(program._replace(outputs=outputs + before), move_scales=not keep)
+        program = simplify(
+            program._replace(outputs=outputs + before), move_scales=not keep, signed_zeros=False
+        )
         after = dict(zip(before, program.outputs[count:]))
         self.program = program._replace(outputs=program.outputs[:count]).pruned()
         self.chosen = {after[v]: name for v, name in reversed(seen.chosen.items()) if v in after}

@@ -93,11 +93,7 @@ class Preamble:
         name = getattr(value, "__name__", "")
         if isinstance(getattr(value, "__self__", None), np.ufunc):
             return f"{self.literal(value.__self__)}.{name}"
-        if (
-            isinstance(value, type)
-            and value.__module__ == "builtins"
-            and value in (bool, int, float, complex)
-        ):
+        if isinstance(value, type) and value in (bool, int, float, complex):
             return name
         if isinstance(value, types.ModuleType) and name in _MODULES:
             return self._module(name)

@@ -60,8 +60,8 @@ def source(f: Function, /, *args: Any, **kwargs: Any) -> str:
 class _Writer:
     def __init__(self, f: Function, args: Any, kwargs: Any) -> None:
         self.listing = listing = Listing(f, args, kwargs)
-        given = bind(f, args, kwargs).arguments
-        self.given = dict(zip(paths(flatten(given)[1]), flatten(given)[0]))
+        given, structure = flatten(bind(f, args, kwargs).arguments)
+        self.given = dict(zip(paths(structure), given))
         self.parameters = listing.bound.signature.parameters
         taken = {"np", "complex", "bytes", "slice", "range"}
         self.title = distinct({0: identifier(getattr(f, "__name__", "f").replace("<lambda>", "f"))}, taken)[0]
@@ -70,18 +70,12 @@ class _Writer:
         if "np" in self.roots:
             self.roots["np"] = distinct({0: "np_"}, taken)[0]
         outputs = set(listing.program.outputs)
-        self.lines = listing.lines(
-            lambda var: (
-                var.opname in STATEMENTS
-                or (var in outputs and var in listing.owner)
-                or (
-                    var in listing.hinted
-                    and var.opname not in ("reshape", "check_range")
-                    and not is_view(var)
-                )
-            ),
-            lambda var: is_view(var) or var.opname == "check_range",
-        )
+
+        def required(var: Var) -> bool:
+            hinted = var in listing.hinted and var.opname != "reshape" and not _is_slight(var)
+            return hinted or var.opname in STATEMENTS or (var in outputs and var in listing.owner)
+
+        self.lines = listing.lines(required, _is_slight)
         for var in self.lines:
             listing.hinted.setdefault(var, "mask" if var.dtype == bool else NOUNS.get(var.opname or "", "t"))
         self.leaves = [
@@ -300,6 +294,10 @@ class _Writer:
 
 class _Code(str):
     __repr__ = str.__str__
+
+
+def _is_slight(step: Var) -> bool:
+    return is_view(step) or step.opname == "check_range"
 
 
 def _is_number(var: Var) -> bool:
