@@ -1,6 +1,7 @@
 """What a compiled function was traced for, and the generated checks that a new call is the same."""
 
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..core.graph import EAGER
 from ..core.inputs import NUMBERS, as_array
 from ..core.tensor import Tensor, is_leaf, live
-from ..transforms.trees import LEAF, Structure, container
+from ..transforms.trees import LEAF, Structure, container, flatten
 from .script import Script, row
 
 
@@ -37,12 +38,25 @@ def status(tensor: Tensor) -> str:
 
 def describe(leaf: Any, traced: bool) -> Any:
     if not traced:
-        if isinstance(leaf, Tensor) or not isinstance(leaf, Hashable):
-            return id(leaf)
-        return type(leaf), repr(leaf) if isinstance(leaf, float | complex | np.inexact) else leaf
+        return _exactly(leaf)
     if isinstance(leaf, Tensor):
         return status(leaf), leaf.shape, leaf.dtype
     return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
+
+
+def _exactly(value: Any) -> Any:
+    """A key that tells apart what `==` does not: 1 and 1.0, 0.0 and -0.0, or a field that `__eq__` skips."""
+    kind: Any = type(value)
+    if isinstance(value, Tensor) or not isinstance(value, Hashable):
+        return id(value)
+    if isinstance(value, float | complex | np.inexact):
+        return kind, repr(value)
+    if isinstance(value, tuple | frozenset):
+        return kind, tuple(map(_exactly, value))
+    if type(kind.__eq__) is FunctionType:
+        fields, structure = flatten(object.__getstate__(value))
+        return kind, value, structure, tuple(map(_exactly, fields))
+    return kind, value
 
 
 MISS: Any = object()
@@ -63,6 +77,8 @@ def unpack(script: Script, structure: Structure, name: str) -> list[str]:
     kind, keys, children = structure
     same = f"len({name}) == {len(children)}" if keys is None else f"tuple({name}) == {script.bind(keys)}"
     require(script, f"type({name}) is {script.bind(kind)} and {same}")
+    if keys and not all(type(key) is str for key in keys):  # 1, 1.0 and True are equal keys
+        require(script, f"tuple(map(type, {name})) == {script.bind(tuple(map(type, keys)))}")
     names = [script.local() for _ in children]
     script.lines.append(f"({row(names)}) = {name}{'' if keys is None else '.values()'}")
     return [leaf for child, part in zip(children, names) for leaf in unpack(script, child, part)]
@@ -84,10 +100,7 @@ def pack(script: Script, structure: Structure, leaves: Any) -> str:
 def check_leaf(script: Script, name: str, leaf: Any, traced: bool) -> None:
     bind = script.bind
     if not traced:
-        require(
-            script,
-            f"{name} is {bind(leaf)} or {bind(describe)}({name}, False) == {bind(describe(leaf, False))}",
-        )
+        require(script, f"{name} is {bind(leaf)} or {bind(_exactly)}({name}) == {bind(_exactly(leaf))}")
     elif type(leaf) is np.ndarray:
         same = f"{name}.shape == {leaf.shape} and {name}.dtype == {bind(leaf.dtype)}"
         require(script, f"type({name}) is {bind(np.ndarray)} and {same}")

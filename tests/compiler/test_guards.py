@@ -24,7 +24,18 @@ from autograd_mini import nn, optim
 from autograd_mini.compiler.guards import Guards, checks
 
 X = np.array([1.0, 2.0, 3.0])
-LIBRARIES = (argparse, array, collections, dataclasses, functools, itertools, random, threading, types)
+LIBRARIES = (
+    argparse,
+    array,
+    collections,
+    dataclasses,
+    functools,
+    itertools,
+    random,
+    threading,
+    types,
+    weakref,
+)
 
 
 def program(source, **names):
@@ -66,6 +77,20 @@ CHANGES = {
     "sign of zero": ("k = 0.0\nf = lambda x: x * k", "k = -0.0"),
     "instance": (CLASS + "a = A(); a.k = 4.0\nf = a.m", "a.k = 3.0"),
     "class attribute": (CLASS + "f = A().m", "A.k = 3.0"),
+    "weak reference": (CLASS + "a = A(); r = weakref.ref(a)\nf = lambda x: r().m(x)", "a.k = 3.0"),
+    "weak proxy": (CLASS + "a = A(); r = weakref.proxy(a)\nf = lambda x: r.m(x)", "a.k = 3.0"),
+    "weak dict": (
+        CLASS + "a = A(); r = weakref.WeakValueDictionary(a=a)\nf = lambda x: r['a'].m(x)",
+        "a.k = 3.0",
+    ),
+    "attrgetter made outside": (
+        CLASS + "import operator\na = A(); get = operator.attrgetter('k')\nf = lambda x: x * get(a)",
+        "a.k = 3.0",
+    ),
+    "singledispatch": (
+        "k = 2\ng = functools.singledispatch(lambda n: 0); g.register(int, lambda n: k)\nf = lambda x: x * g(1)",
+        "k = 3",
+    ),
     "shadowed attribute": (CLASS + "a = A()\nf = a.m", "a.k = 3.0"),
     "unshadowed attribute": (CLASS + "a = A(); a.k = 4.0\nf = a.m", "del a.k"),
     "shadowed method": (CLASS + "a = A()\nf = lambda x: a.m(x)", "a.m = np.sin"),

@@ -1,6 +1,7 @@
 """`jit` as a user meets it: its cache, its arguments and results, and state. Promise 9 has its own file."""
 
 import copy
+import dataclasses
 import math
 import pickle
 
@@ -85,6 +86,27 @@ def test_static_values_that_compare_equal_are_told_apart():
     for k in (1, 1.0, True, np.float32(1), 0.0, -0.0):
         product, sign = f(np.int8([1]), (k,))
         assert (product.dtype, sign) == ((np.int8([1]) * k).dtype, math.copysign(1, k))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Scales:
+    compared: float
+    ignored: float = dataclasses.field(default=1, compare=False)
+
+
+@pytest.mark.parametrize(
+    ("read", "settings"),
+    [
+        (lambda s: s.compared * s.ignored, lambda: [Scales(1), Scales(1.0), Scales(1, 5)]),
+        (sum, lambda: [frozenset([1]), frozenset([1.0])]),
+        (sum, lambda: [{1: None}, {1.0: None}]),
+    ],
+)
+def test_equal_objects_share_a_program_only_if_their_parts_are_the_same(read, settings, traces):
+    f, x = ag.jit(announced(lambda x, s: x * read(s))), np.int8([1])
+    for s in settings() + settings():
+        assert_array_equal(f(x, s), x * read(s), strict=True)
+    assert traces() == len(settings())
 
 
 def test_a_static_argument_that_is_changed_in_place():

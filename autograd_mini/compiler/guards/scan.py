@@ -2,8 +2,10 @@
 
 import array
 import functools
+import operator
 import random
 import sys
+import weakref
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +32,7 @@ _NO_DICT: Any = MappingProxyType({})
 _NUMBERS = (int, float, np.number)
 _BUILT_IN = (list, tuple, dict, set, deque, Counter, defaultdict, OrderedDict)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_WRAP_A_CONTAINER = (UserDict, UserList, ChainMap, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 # Syntax can call any other special method without naming it.
 _ONLY_IF_NAMED = {
@@ -95,6 +98,14 @@ class Scan:
         elif issubclass(kind, Tensor):
             if getattr(value, "__dict__", None) or self._origins.of_class(kind) is Origin.USER:
                 self._hold(value)
+        elif issubclass(kind, weakref.ref):
+            self._pending.append(weakref.ref.__call__(value))
+        elif kind in weakref.ProxyTypes:
+            with suppress(AttributeError, ReferenceError):
+                self._pending.append(value.__dir__.__self__)
+        elif kind in (operator.attrgetter, operator.methodcaller):  # they name attributes by strings
+            self._reflecting.add(Origin.USER)
+            self._learned = True
         elif _is_generator(kind):
             self.generators.append(value)
         elif str(kind.__module__).startswith("pandas") and hasattr(kind, "iloc"):
@@ -120,11 +131,14 @@ class Scan:
         if issubclass(kind, bytearray | memoryview | array.array):
             self.checks.buffer(value)
         elif issubclass(kind, functools.partial):
-            return [value.func, value.args, value.keywords]
+            is_ours = kind.__module__.partition(".")[0] == ENGINE  # a transform, which binds no arguments
+            return [value.func] if is_ours else [value.func, value.args, value.keywords]
         elif kind in (BuiltinMethodType, MethodWrapperType):
             self._calls_next |= value.__name__ in ("__next__", "send")
             only_fills = value.__name__ in FILLERS and type(value.__self__) in _BUILT_IN
             return [] if only_fills else [value.__self__]
+        elif kind is FunctionType and type(vars(value).get("registry")) is MappingProxyType:
+            return [value.registry]  # of functools.singledispatch
         elif kind in _VIEWS:
             return [value.mapping]
         elif issubclass(kind, Iterator) and self._origins.of_class(kind) is Origin.LIBRARY:
@@ -251,7 +265,7 @@ class Scan:
                 (everything and not _is_special(name))
                 or (searched and _may_hold_parameters(value, uses))
                 or (foreign and (issubclass(type(value), np.ndarray) or _is_generator(type(value))))
-                or (issubclass(kind, UserDict | UserList | ChainMap) and name in ("data", "maps"))
+                or (issubclass(kind, _WRAP_A_CONTAINER) and name in ("data", "maps"))
             ):
                 uses = {READ}
             if uses and value is _MISSING:
