@@ -144,6 +144,8 @@ def test_indices(index, backend):
 
 REFUSED = {
     "mask": np.ma.array(CLEAN, mask=CLEAN),
+    "masked": list(np.ma.array(CLEAN, mask=CLEAN)),
+    "its mask": ([CLEAN[0], np.ma.array(CLEAN[1], mask=CLEAN[1])],),
     "matrix": CLEAN.view(np.matrix),
     "sparse": scipy.sparse.csr_array(CLEAN),
     "inhomogeneous|ragged": [[1.0, 2.0, 3.0], [4.0]],

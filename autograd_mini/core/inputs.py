@@ -20,10 +20,10 @@ def as_array(data: Any) -> NDArray[Any]:
         if isinstance(data, np.matrix):
             raise TypeError("np.matrix gives * and ** another meaning. Convert it with np.asarray(m).")
         if isinstance(data, np.ma.MaskedArray):
-            raise TypeError(
-                "A masked array would lose its mask. Use m.filled(value), and np.where for the mask."
-            )
+            _refuse_mask()
     array = np.asarray(data)
+    if array.ndim > 1 and isinstance(data, list | tuple):
+        _check_rows(data, array.ndim - 1)
     if array.dtype == object and all(isinstance(item, numbers.Number | np.bool_) for item in array.flat):
         array = array.astype(complex if any(isinstance(item, complex) for item in array.flat) else float)
     if array.dtype.kind not in "biufc":
@@ -32,6 +32,20 @@ def as_array(data: Any) -> NDArray[Any]:
         content = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
         raise TypeError(f"Expected numeric data, but got {type(data).__name__} ({content}).")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _check_rows(rows: Any, depth: int) -> None:
+    """NumPy also drops the masks of arrays that lie up to `depth` deep in a list."""
+    for row in rows:
+        if isinstance(row, list | tuple):
+            if depth > 1:
+                _check_rows(row, depth - 1)
+        elif type(row) is not np.ndarray and isinstance(row, np.ma.MaskedArray):
+            _refuse_mask()
+
+
+def _refuse_mask() -> NoReturn:
+    raise TypeError("A masked array would lose its mask. Use m.filled(value), and np.where for the mask.")
 
 
 def read_only(value: Any) -> NDArray[Any]:
@@ -43,7 +57,7 @@ def read_only(value: Any) -> NDArray[Any]:
 class Data(np.ndarray[Any, np.dtype[Any]]):
     """What `Tensor.data` gives: a read-only array whose refusal to be written names the fix."""
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:  # type: ignore[override, unused-ignore]
         if method == "at" and isinstance(inputs[0], Data) and not inputs[0].flags.writeable:
             _refuse_write()  # NumPy's `at` ignores the flag
         if "out" in kwargs:

@@ -113,6 +113,12 @@ class ArraySurface:
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __hash__(self) -> int:
         if type(self._value) in NUMBERS and self._node is not None and self._node.layer.level < 0:
             return hash(self._numbers("A lookup in a set or dict").item())  # a number under jit
@@ -191,6 +197,10 @@ class ArraySurface:
         return self._call(np.copy, order)
 
     def flatten(self, order: str = "C") -> Tensor:
+        if not isinstance(order, str):
+            raise TypeError(
+                "flatten follows NumPy, and takes no axes. Write t.reshape(len(t), -1), or nn.Flatten."
+            )
         return self.ravel(order).copy()
 
     def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Tensor:
@@ -243,6 +253,12 @@ class ArraySurface:
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._without_slope("round()").item(), digits)
 
+    def __floor__(self) -> int:
+        return int(math.floor(self._without_slope("math.floor()").item()))
+
+    def __ceil__(self) -> int:
+        return int(math.ceil(self._without_slope("math.ceil()").item()))
+
     def _without_slope(self, what: str) -> NDArray[Any]:
         return unrecorded(self._numbers, what)
 
@@ -270,3 +286,25 @@ class ArraySurface:
         if self.name is not None:
             notes.append(f"name={self.name!r}")
         return f"Tensor({', '.join(notes)})"
+
+
+def _spelt_otherwise(name: str, spelling: str) -> property:
+    def refuse(_self: Any) -> None:
+        raise AttributeError(f"A Tensor has no .{name}: write {spelling}.")
+
+    return property(refuse)
+
+
+# PyTorch's commonest methods. They are properties because a `__getattr__` would slow every attribute.
+for _name, _spelling in {
+    "view": "t.reshape(shape)",
+    "permute": "t.transpose(axes)",
+    "unsqueeze": "np.expand_dims(t, axis)",
+    "clone": "t.copy()",
+    "numel": "t.size",
+    "requires_grad_": "t.requires_grad = True",
+    **dict.fromkeys(("float", "double", "long", "to"), "t.astype(dtype)"),
+    **{name: f"np.{name}(t, ...)" for name in ("abs", "sqrt", "pow", "sin", "cos", "matmul")},
+    **{name: f"nn.{name}(t)" for name in ("relu", "sigmoid", "softmax", "log_softmax")},
+}.items():
+    setattr(ArraySurface, _name, _spelt_otherwise(_name, _spelling))

@@ -124,7 +124,10 @@ class Tensor(ArraySurface):
         if not isinstance(node, Node):
             return None
         if node.grad is NOT_KEPT:
-            raise RuntimeError("This Tensor is not a leaf. Call .retain_grad() on it before backward().")
+            raise RuntimeError(
+                "This Tensor is not a leaf. Call .retain_grad() on it before backward(). "
+                "If `w = w - step` made it, write `with ag.no_grad(): w -= step`, which keeps w a leaf."
+            )
         return node.grad
 
     @grad.setter

@@ -19,7 +19,7 @@ from ..core.dispatch import implements
 from ..core.graph import Graph
 from ..core.modes import current_mode
 from ..core.op import Kind, Op, Shape, Value
-from ..core.tensor import Tensor, alias, layers_of, numbers
+from ..core.tensor import Tensor, alias, is_leaf, layers_of, numbers
 from ..core.views import is_scalar, link, write
 from .declare import array
 from .elementwise import cast, keep
@@ -353,6 +353,8 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
 def _can_overwrite(x: Tensor, value: Value) -> bool:
     """Whether `x` alone refers to its array, so that no graph or view can see it change."""
     if type(x._value) is not np.ndarray or x._value.base is not None or sys.getrefcount(x._value) > 2:
+        return False
+    if is_leaf(x) and layers_of(value):  # that write may yet be refused
         return False
     layers = [part._node.layer for part in (*layers_of(x), *layers_of(value))]
     return (

@@ -53,16 +53,16 @@ LOG_SOFTMAX = _along_axis(
 )
 
 
-def softmax(x: Any, axis: int = -1) -> Any:
-    """pᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), without overflow."""
+def softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
+    """pᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), without overflow. `dim` is PyTorch's name for `axis`."""
     x = floating(x)
-    return apply(SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
+    return apply(SOFTMAX, x, axis=normalize_axis_index(axis if dim is None else dim, x.ndim))
 
 
-def log_softmax(x: Any, axis: int = -1) -> Any:
+def log_softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
     """log pᵢ = xᵢ − log Σⱼ exp(xⱼ), finite even where p rounds to 0."""
     x = floating(x)
-    return apply(LOG_SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
+    return apply(LOG_SOFTMAX, x, axis=normalize_axis_index(axis if dim is None else dim, x.ndim))
 
 
 def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:

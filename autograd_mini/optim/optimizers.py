@@ -53,7 +53,7 @@ class Optimizer:
     """`params` is Tensors, or dicts that each hold "params" and any settings that differ for them."""
 
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
-        if isinstance(params, Tensor | Mapping | set):
+        if isinstance(params, Tensor | Mapping | set) or callable(params):
             raise TypeError(
                 f"params must be a list, such as model.parameters(), not a {type(params).__name__}."
             )

@@ -1,6 +1,5 @@
 """`vmap`: run a function on a whole batch at once, by giving each op one more axis."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..ops.declare import array
 from ..ops.shapes import aligned, with_batch
 from .derivatives import entering, leaving, node_in
 from .trees import LEAF, Structure, block_of_numbers, flatten, leaves_like, paths, unflatten
+from .wrappers import transformed
 
 
 class Batch(Layer):
@@ -62,7 +62,8 @@ class Batch(Layer):
     def reveal(self, node: Any, what: str) -> None:
         if not self.open:
             raise RuntimeError(
-                "This Tensor stood for a whole batch inside vmap. Return it from the function instead."
+                "This Tensor was made or written to inside vmap, where it stood for a whole batch. "
+                "Return the values from the function instead, and write only to a .copy() of an outside Tensor."
             )
         raise ConversionError(
             f"{what} needs one value, but vmap has one for each example. "
@@ -97,7 +98,6 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     array([3., 4.])
     """
 
-    @functools.wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         each = (
             in_axes
@@ -137,7 +137,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         finally:
             batch.open = False
 
-    return mapped
+    return transformed(mapped, vmap, f, in_axes, out_axes)
 
 
 def _placed(batch: Batch, out: Any, axis: int | None) -> Any:

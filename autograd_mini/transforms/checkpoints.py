@@ -4,7 +4,6 @@ The steps are replayed, not the Python function, so random draws, branches and l
 whatever it captured cannot make the second run differ from the first.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from ..core.tensor import Tensor, alias, box, constant, live
 from .batching import vmap
 from .derivatives import Recording, entering
 from .trees import flatten, unflatten
+from .wrappers import transformed
 
 
 class Step(NamedTuple):
@@ -123,7 +123,6 @@ def _segment(replay: Function, tracked: list[int], known: Value) -> Op:
 def checkpoint(f: Function) -> Function:
     """`f`, saving only its inputs for backward: less memory for one more forward pass."""
 
-    @functools.wraps(f, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         tape = Tape()
@@ -141,4 +140,4 @@ def checkpoint(f: Function) -> Function:
         finally:
             tape.open, tape.inputs, tape.steps = False, {}, []  # or the tape and its nodes would form a cycle
 
-    return checkpointed
+    return transformed(checkpointed, checkpoint, f)

@@ -1,6 +1,5 @@
 """Reverse mode as a transform of functions, and forward mode as its transpose."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,8 +14,10 @@ from ..core.tensor import Tensor, alias, box, conjugate, live, own
 from ..ops.declare import array
 from ..ops.elementwise import cast
 from .trees import flatten, leaves_like, lists_or_arrays, tree_map, unflatten
+from .wrappers import transformed
 
 Argnums = int | Sequence[int]
+_INTEGERS = (int, np.integer)
 
 
 def entering(value: Any) -> Value:
@@ -103,7 +104,7 @@ def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
 
 def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_aux: bool) -> Recording:
     """Record `f` with respect to the arguments at `argnums`."""
-    places = [argnums] if isinstance(argnums, int) else list(argnums)
+    places = [argnums] if isinstance(argnums, _INTEGERS) else list(argnums)
     try:
         chosen = [args[place] for place in places]
     except IndexError:
@@ -124,7 +125,7 @@ def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_
 
 def by_argnums(recording: Recording, leaves: list[Any], argnums: Argnums) -> Any:
     tree = unflatten(recording.structure, leaves)
-    return tree[0] if isinstance(argnums, int) else tree
+    return tree[0] if isinstance(argnums, _INTEGERS) else tree
 
 
 def _gradient(recording: Recording, argnums: Argnums, scalar: bool = True) -> Any:
@@ -146,13 +147,12 @@ def _gradient(recording: Recording, argnums: Argnums, scalar: bool = True) -> An
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function giving `(f(...), gradient)`, or `((value, aux), gradient)` with `has_aux`."""
 
-    @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         recording = record(f, argnums, args, kwargs, has_aux)
         gradient = _gradient(recording, argnums)
         return (recording.outputs[0], recording.aux) if has_aux else recording.outputs[0], gradient
 
-    return value_and_gradient
+    return transformed(value_and_gradient, value_and_grad, f, argnums, has_aux)
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -161,25 +161,23 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> grad(lambda p: p["a"] * p["b"])({"a": 2.0, "b": 3.0})
     {'a': np.float64(3.0), 'b': np.float64(2.0)}
     """
-    both = value_and_grad(f, argnums, has_aux)
 
-    @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, result = both(*args, **kwargs)
-        return (result, value[1]) if has_aux else result
+        recording = record(f, argnums, args, kwargs, has_aux)
+        result = _gradient(recording, argnums)
+        return (result, recording.aux) if has_aux else result
 
-    return gradient
+    return transformed(gradient, grad, f, argnums, has_aux)
 
 
 def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     """The gradient of the sum of `f`'s outputs: the derivative of each entry, if `f` works entry by entry."""
 
-    @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
         recording = record(f, argnums, args, kwargs, False)
         return _gradient(recording, argnums, scalar=False)
 
-    return gradient
+    return transformed(gradient, elementwise_grad, f, argnums)
 
 
 def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -222,7 +220,7 @@ def hvp(f: Function) -> Function:
 
         return vjp(gradient, x)[1](v)[0]
 
-    return product
+    return transformed(product, hvp, f)
 
 
 def stop_gradient(x: Any) -> Any:

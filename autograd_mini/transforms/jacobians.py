@@ -1,6 +1,5 @@
 """Whole Jacobians and Hessians, from batches of basis vectors."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from ..ops.elementwise import cast
 from .batching import map_leading
 from .derivatives import Argnums, by_argnums, grad, record, transposed
 from .trees import unflatten
+from .wrappers import transformed
 
 CHUNK_ENTRIES = 1 << 22
 """A batch of basis vectors is as large as keeps its widest cotangent within this many entries."""
@@ -22,7 +22,6 @@ CHUNK_ENTRIES = 1 << 22
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """∂f/∂x, of shape `f(x).shape + x.shape`. Containers nest as outputs first, then inputs."""
 
-    @functools.wraps(f, updated=())
     def matrix(*args: Any, **kwargs: Any) -> Any:
         recording = record(f, argnums, args, kwargs, has_aux)
         inputs, outputs = recording.inputs, recording.outputs
@@ -47,12 +46,12 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         result = unflatten(recording.out_structure, rows)
         return (result, recording.aux) if has_aux else result
 
-    return matrix
+    return transformed(matrix, jacobian, f, argnums, has_aux)
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The Jacobian of the gradient, of shape `x.shape + x.shape`."""
-    return jacobian(grad(f, argnums, has_aux), argnums, has_aux)
+    return transformed(jacobian(grad(f, argnums, has_aux), argnums, has_aux), hessian, f, argnums, has_aux)
 
 
 def _sweep(linear: Function, sources: Sequence[Any], place: int, chunk: int) -> list[Value]:

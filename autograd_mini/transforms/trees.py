@@ -84,8 +84,10 @@ def leaves_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     )
     if not fits or len(tree) != len(children):
         expected = f"a sequence of {len(children)}" if keys is None else f"a dict with keys {list(keys)}"
+        detail = f" with keys {list(tree)}" if isinstance(tree, dict) else ""
+        detail = f" of {len(tree)}" if isinstance(tree, list | tuple) else detail
         raise ValueError(
-            f"{what} has the wrong structure: expected {expected}, but got {type(tree).__name__}."
+            f"{what} has the wrong structure: expected {expected}, but got {type(tree).__name__}{detail}."
         )
     parts = tree if keys is None else [tree[key] for key in keys]
     return [leaf for child, part in zip(children, parts) for leaf in leaves_like(child, part, what)]

@@ -97,6 +97,7 @@ def test_a_trace_in_one_thread_leaves_other_threads_eager():
 def test_process_pools(method):
     xs = [np.full(300_000, 2.0), np.arange(3.0)]
     functions = [workers.gradient_of_cubes, ag.jit(workers.cubes)]
+    functions += [ag.grad(workers.cubes), ag.jit(ag.value_and_grad(workers.cubes)), workers.slopes_of_cubes]
     expected = [[f(x) for x in xs] for f in functions]  # compiled before the fork
     with multiprocessing.get_context(method).Pool(1) as pool:
         np.testing.assert_equal([pool.map_async(f, xs).get(120) for f in functions], expected)

@@ -14,6 +14,13 @@ def gradient_of_cubes(x):
     return ag.grad(cubes)(x)
 
 
+@ag.vmap
+@ag.grad
+@ag.jit
+def slopes_of_cubes(x):
+    return cubes(x)
+
+
 def backward(w):
     cubes(w).backward()
     return w
