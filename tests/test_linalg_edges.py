@@ -154,7 +154,7 @@ def test_tied_values_share_evenly():
 
 
 def test_a_defective_matrix_gives_nan():
-    assert np.isnan(ag.grad(lambda a: np.sum(la.eigvals(a) ** 2))(np.array([[1.0, 1], [0, 1]]))).all()
+    assert np.isnan(ag.grad(lambda a: np.sum(la.eigvals(a).real ** 2))(np.array([[1.0, 1], [0, 1]]))).all()
 
 
 def test_jit_refuses_a_dtype_that_depends_on_the_data():

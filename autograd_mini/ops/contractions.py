@@ -81,9 +81,8 @@ def _matrices(x: Any) -> Value:
     return x
 
 
-if hasattr(np, "matvec"):  # NumPy 2.2
-    implements(np.matvec)(lambda a, v: (_matrices(a) @ array(v)[..., None])[..., 0])
-    implements(np.vecmat)(lambda v, a: (_conjugated(array(v))[..., None, :] @ _matrices(a))[..., 0, :])
+implements(np.matvec)(lambda a, v: (_matrices(a) @ array(v)[..., None])[..., 0])
+implements(np.vecmat)(lambda v, a: (_conjugated(array(v))[..., None, :] @ _matrices(a))[..., 0, :])
 
 
 @implements(np.kron)

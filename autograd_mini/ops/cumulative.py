@@ -64,7 +64,7 @@ def can_divide_out(products: Value) -> bool:
     """Whether these are plain numbers, which are not differentiated again, and none is zero or out of range."""
     if not isinstance(products, np.ndarray | np.generic):
         return False
-    sizes: Value = np.abs(products)
+    sizes: Value = np.abs(np.asarray(products))
     safe = np.sqrt(np.finfo(sizes.dtype).max)
     return bool(1 / safe < sizes.min(initial=1) and sizes.max(initial=1) < safe)
 

@@ -149,8 +149,11 @@ def einsum(
     """`optimize` and `order` choose how NumPy works and lays out memory, which no result here depends on."""
     terms, output = _parse(operands)
     is_view = len(terms) == 1 and set(terms[0].labels) == set(output)
-    if dtype is None or is_view:  # NumPy's views keep their dtype
-        dtype = np.result_type(*(x.dtype for x, _ in terms))
+    given = np.result_type(*(x.dtype for x, _ in terms))
+    if is_view and dtype is not None:  # whether a view heeds `dtype` depends on NumPy's version
+        dtype = np.einsum("i", np.empty(0, given), dtype=dtype, casting=casting).dtype
+        is_view = dtype == given
+    dtype = given if dtype is None else dtype
     if not all(np.can_cast(x.dtype, dtype, casting) for x, _ in terms):
         raise TypeError(f"einsum cannot cast its operands to {dtype} by the rule {casting!r}.")
     terms = [_diagonals(Term(cast(x, dtype), labels)) for x, labels in terms]

@@ -72,7 +72,7 @@ def unique(
     axis: int | None = None,
     **kwargs: Any,
 ) -> Any:
-    found = np.unique(plain(ar, "np.unique"), True, return_inverse, return_counts, axis, **kwargs)  # type: ignore[call-overload]
+    found = np.unique(plain(ar, "np.unique"), True, return_inverse, return_counts, axis, **kwargs)
     values, others = take(ar, found[1], axis), found[1 if return_index else 2 :]
     return (values, *others) if others else values
 

@@ -168,7 +168,7 @@ class _Check:
                 return
             nudged = unpacked(point.x * (1 + 4 * eps * _random(self.rng, point.x.size)), point.given)
             allowed = np.fmax(allowed, 8 * abs(self.reverse(nudged) - narrow))
-        row, place = np.argwhere(wrong)[0]
+        row, place = map(int, np.argwhere(wrong)[0])
         raise AssertionError(
             f"{self.derivative(row if self.weights is None else None, np.array([place]))} is wrong in {dtype}. "
             f"Reverse mode gives {narrow[row, place]:.7g}, but finite differences give {rows[row, place]:.7g}."

@@ -33,7 +33,7 @@ def main():
 
 gc.disable()
 sys.setrecursionlimit(60)
-threading.stack_size(1 << 19)  # too small for recursion in C as well
+threading.stack_size(1 << 20)  # too small for recursion in C, beyond the fixed depth that Python 3.13 frees at
 threading.Thread(target=main).start()
 """
 

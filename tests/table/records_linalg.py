@@ -43,7 +43,14 @@ record(
     label="hermitian",
 )
 record(la.matrix_power, lambda d: call(square(d), d.one(2, 3, -1, 0, 1, 5, -2, 4)))
-record(la.matrix_rank, lambda d: call(general(d), **d.one({}, {"tol": 1.0}, {"rtol": 0.4})))
+
+
+def rank(a, **kwargs):
+    """Older NumPy refuses a matrix with no entries."""
+    return la.matrix_rank(a, **kwargs) if min(a.shape[-2:]) else np.zeros(a.shape[:-2], int)[()]
+
+
+record(la.matrix_rank, lambda d: call(general(d), **d.one({}, {"tol": 1.0}, {"rtol": 0.4})), oracle=rank)
 
 
 def determined_part(svd, a):
@@ -125,7 +132,11 @@ def _(d):
     return call(d.array(complex=True, min_dims=2, min_side=1), **d.some(ord=matrix_order(d), keepdims=True))
 
 
-record(la.cond, lambda d: call(general(d, (*d.one((), (2,)), 3, 3)), **d.some(p=matrix_order(d))))
+record(
+    la.cond,
+    lambda d: call(general(d, (*d.one((), (2,)), 3, 3)), **d.some(p=matrix_order(d))),
+    oracle=lambda *args, **kwargs: la.cond(*args, **kwargs).real,  # older NumPy gives it a complex dtype
+)
 
 
 @record(la.multi_dot)

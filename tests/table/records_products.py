@@ -52,9 +52,8 @@ def matrix_and_vector(d, side):
     return pair(d, (*d.broadcastable(batch), *matrix), (*d.broadcastable(batch), matrix[side]))
 
 
-if hasattr(np, "matvec"):
-    record(np.matvec, lambda d: call(*matrix_and_vector(d, 1)))
-    record(np.vecmat, lambda d: call(*matrix_and_vector(d, 0)[::-1]))
+record(np.matvec, lambda d: call(*matrix_and_vector(d, 1)))
+record(np.vecmat, lambda d: call(*matrix_and_vector(d, 0)[::-1]))
 record(np.vdot, lambda d: call(*pair(d, shape := d.shape(), shape[::-1])))
 record([np.outer, np.kron], lambda d: call(*pair(d, d.shape(max_dims=2), d.shape(max_dims=2))))
 record(

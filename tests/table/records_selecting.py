@@ -63,10 +63,11 @@ record(np.bincount, lambda d: call(d.integers(5, 0, 4)), static=False, label="co
 record(np.compress, lambda d: call([True, False, True], x := d.array(min_dims=1, min_side=3), d.axis(x)))
 
 
-@record(np.select, mixed=False)
+# The choices come first, so that one is a Tensor with a slope: NumPy does not dispatch on `default`.
+@record(np.select, mixed=False, run=lambda f, choices, conditions, **kwargs: f(conditions, choices, **kwargs))
 def _(d):
     a, b, default, *conditions = d.arrays(5)
-    return call([np.asarray(c > 0) for c in conditions], [a, d.one(b, 2.0)], **d.some(default=default))
+    return call([a, d.one(b, 2.0)], [np.asarray(c > 0) for c in conditions], **d.some(default=default))
 
 
 @record(np.choose)
