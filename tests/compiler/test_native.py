@@ -1,8 +1,11 @@
 """The native back end's passes, one by one, and its machine code against NumPy."""
 
 import itertools
+import os
 import subprocess
 import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +16,17 @@ from random_programs import disagreements
 import autograd_mini as ag
 from autograd_mini import nn
 from autograd_mini.compiler.calls import TracedCall
-from autograd_mini.compiler.native import kernels, machine, maths, memory, stages, tiles, views
+from autograd_mini.compiler.native import (
+    compile_program,
+    kernels,
+    linking,
+    machine,
+    maths,
+    memory,
+    stages,
+    tiles,
+    views,
+)
 from autograd_mini.compiler.native.expressions import Buffer, Call, Ref
 from autograd_mini.compiler.native.fusion import fuse
 from autograd_mini.compiler.native.lowering import Lowering
@@ -28,10 +41,32 @@ def native(f):
     return ag.jit(f, backend="native")
 
 
-def fused(f, *args):
+def traced(f, *args):
     leaves, structure = flatten((args, {}))
-    program = simplify(TracedCall(f, structure, leaves, [True] * len(leaves)).program())
-    return fuse(Lowering(program).planner.work)
+    return simplify(TracedCall(f, structure, leaves, [True] * len(leaves)).program())
+
+
+def fused(f, *args):
+    return fuse(Lowering(traced(f, *args)).planner.work)
+
+
+def python_steps(f, *args):
+    """How many lines and calls `f(*args)` runs."""
+    counter, before = itertools.count(), sys.gettrace()
+
+    def tracer(*_):
+        next(counter)
+        return tracer
+
+    sys.settrace(tracer)
+    try:
+        f(*args)
+    finally:
+        sys.settrace(before)
+    return next(counter)
+
+
+doubled = ag.defop(lambda x: 2 * x)
 
 
 def rosenbrock(x):
@@ -103,8 +138,43 @@ class TestLoweringAndFusion:
 
         assert distinct(200) <= distinct(40) + 2 < 25
 
+    def test_repeated_squaring_is_not_walked_as_a_tree(self):
+        def steps(times):
+            def f(x, i):
+                y = x[i]
+                for _ in range(times):
+                    y = y * y
+                return y, y.sum(1)
+
+            return python_steps(compile_program, traced(f, np.ones((3, 5)), np.arange(3)))
+
+        assert steps(14) < 2 * steps(7)
+
+    def test_a_kernel_has_few_stores_however_often_a_value_is_returned(self):
+        assert max(len(kernel.stores) for kernel in fused(lambda x: [x + 1] * 200, np.ones(9))) < 60
+
+    @pytest.mark.parametrize("size", [4, 2000])
+    def test_other_byte_orders_are_left_to_numpy(self, size):
+        x = np.arange(size, dtype=float)
+        swapped, mask = (a.astype(x.dtype.newbyteorder()) for a in (x, x % 2))
+
+        def f(x):
+            return x * swapped, x * mask, x.astype(swapped.dtype), x.astype(np.dtype("i4").newbyteorder())
+
+        for found, expected in zip(native(f)(x), f(x), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
 
 class TestLoopsAndTiles:
+    def test_a_kernel_whose_sum_was_dropped_can_still_transpose(self):
+        def f(x, z):
+            y = x.T * 2
+            return y, np.concatenate([y.sum(1), z])[64:] * z
+
+        x, z = rng.normal(size=(64, 64)), rng.normal(size=9)
+        for found, expected in zip(native(f)(x, z), f(x, z), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
     def test_short_rows_are_vectorised_along_the_long_axis(self):
         (kernel,) = fused(lambda x: np.exp(x).sum(axis=1), np.ones((1000, 3)))
         assert kernel.shape == (3, 1000)
@@ -144,6 +214,96 @@ class TestStages:
             for name, value in {"WORTH_SHARING": 5, "PROGRAM_WORTH_SHARING": 0, "CACHE": 64}.items():
                 patch.setattr(stages, name, value)
             assert disagreements(seed, ["native"]) == []
+
+    def test_private_buffers_hold_one_chunk_for_each_thread(self, monkeypatch):
+        monkeypatch.setattr(stages, "CACHE", 4096)
+        f = ag.grad(lambda W, U, X: np.sin(np.tanh(X @ W) @ U).sum(), (0, 1))
+        args = [rng.normal(size=shape) / 4 for shape in ((13, 17), (17, 9), (3001, 13))]
+        slabs = [b for step in stages.stage(fused(f, *args)) for b in stages.touched(step) if b.slab]
+        assert slabs
+        assert all(buffer.slab < 3001 for buffer in slabs)
+        for found, expected in zip(native(f)(*args), f(*args), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
+class TestLinking:
+    @pytest.mark.parametrize(
+        "f",
+        [
+            lambda x, n: [doubled(x[i]) for i in range(8 * n)],
+            lambda x, n: list(itertools.accumulate(range(n), lambda x, _: doubled(np.sin(x)), initial=x))[-1],
+        ],
+    )
+    def test_many_numpy_calls_take_linear_work(self, f):
+        x = np.ones(20_000)
+        short, long = (python_steps(compile_program, traced(lambda x, n=n: f(x, n), x)) for n in (20, 100))
+        assert long < 5.2 * short
+
+    def test_an_op_may_keep_its_argument(self):
+        seen = []
+        remembering = ag.defop(lambda x: seen.append(x) or 2 * x)
+        compiled = native(lambda x: remembering(x + 1))
+        for value in range(3):
+            compiled(np.full(4, float(value)))
+        assert [x[0] for x in seen[-3:]] == [1, 2, 3]
+
+    def test_a_constant_is_copied_once(self):
+        constant = rng.normal(size=200_000)
+        program = traced(lambda x: x * constant, constant)
+        compile_program(program)  # loads what all programs share
+        tracemalloc.start()
+        try:
+            compiled = compile_program(program)
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+        assert held < 1.5 * constant.nbytes
+        np.testing.assert_array_equal(compiled(constant)[0], constant**2)
+
+    def test_inputs_may_change_their_layout_between_calls(self):
+        def f(x):
+            return doubled(x.T[1:]) + 1, doubled(x) * x
+
+        x = rng.normal(size=(5, 7))
+        layouts = [x, np.asfortranarray(x), x[::-1], np.broadcast_to(x[0], x.shape)]
+        for first in layouts[:2]:
+            compiled = native(f)
+            for array in (first, *layouts):
+                for found, expected in zip(compiled(array), f(array), strict=True):
+                    np.testing.assert_array_equal(found, expected)
+
+
+class TestRuntime:
+    def test_callers_on_several_threads_share_a_program_and_four_workers(self, monkeypatch):
+        monkeypatch.setattr(machine, "thread_count", lambda: 5)
+        pool = linking.runtime.Runtime()
+        for module in (linking.runtime, stages):
+            monkeypatch.setattr(module, "runtime", lambda: pool)
+        monkeypatch.setattr(stages, "CACHE", 4096)
+        compiled = native(ag.grad(lambda W, X: np.tanh(X @ W).sum()))
+        W, inputs = rng.normal(size=(13, 17)), rng.normal(size=(3, 3001, 13))
+        expected = [X.T @ (1 - np.tanh(X @ W) ** 2) for X in inputs]
+        with ThreadPoolExecutor(3) as callers:
+            found = list(callers.map(lambda i: compiled(W, inputs[i % 3]), range(60)))
+        np.testing.assert_allclose(found, expected * 20, rtol=0, atol=1e-10)
+
+    @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+    def test_a_forked_child_runs_old_programs_and_gives_new_ones_queues_of_their_own(self):
+        script = """
+import os, threading, numpy as np, autograd_mini as ag
+from autograd_mini.compiler.native.runtime import runtime
+x = np.linspace(0, 1, 300_000)
+old, new = (ag.jit(lambda x: np.sin(x).sum(), backend="native") for _ in range(2))
+expected, inherited = old(x), runtime()
+threading.Thread(target=lambda: [old(x) for _ in range(300)], daemon=True).start()
+if not os.fork():
+    print(old(x) == new(x) == expected, runtime() is inherited, flush=True)
+    os._exit(0)
+os.wait()
+"""
+        assert (
+            subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "True False\n"
+        )
 
 
 class TestMemory:
@@ -216,6 +376,7 @@ class TestMachineCode:
         for f in (
             lambda x, i: x[i],
             lambda x, i: x[i, 0],
+            lambda x, i: (x[i] + 1)[:3],
             ag.grad(lambda x, i: x[i].sum()),
             lambda x, i: nn.cross_entropy(np.ones((40, 1)) * x[:, 0], i),
         ):

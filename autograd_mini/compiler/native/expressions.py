@@ -75,15 +75,17 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 class Expr:
     """One value for each point of a shape. A load's optional argument is an offset to add, for gathers."""
 
-    __slots__ = ("args", "cost", "detail", "dtype", "loads", "op")
+    __slots__ = ("args", "cost", "detail", "dtype", "gathers", "loads", "op")
 
     def __init__(self, op: str, dtype: DType, args: Sequence["Expr"] = (), detail: Any = None) -> None:
         self.op, self.dtype, self.args, self.detail = op, dtype, args, detail
         self.loads: tuple[Ref, ...] = (detail,) if op == "load" else ()
+        self.gathers: tuple[tuple[Ref, Expr], ...] = ((detail, args[0]),) if op == "load" and args else ()
         self.cost: int = LIBM_COST if op == "libm" else COSTS.get(op, 1) if args else 0
         for arg in dict.fromkeys(args):
             self.cost += arg.cost
             self.loads += arg.loads
+            self.gathers += arg.gathers
 
     @property
     def ref(self) -> Ref | None:

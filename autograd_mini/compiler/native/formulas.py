@@ -41,7 +41,7 @@ _LIBM_SIZE = 128
 
 
 def supported(dtype: DType) -> bool:
-    return dtype.kind in "biu" or dtype.char in "fd"
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
 
 
 def formula(step: Var, args: list[Expr]) -> Expr | None:

@@ -67,12 +67,13 @@ class Kernel:
         return place
 
     def accepts(self, task: Task, loads: set[Ref]) -> bool:
-        if task.shape != self.shape or self.exclusive or len(self.instructions) > MAX_INSTRUCTIONS:
+        is_full = max(len(self.instructions), len(self.stores)) > MAX_INSTRUCTIONS
+        if task.shape != self.shape or self.exclusive or is_full:
             return False
         if any(task.reduced) and any(self.reduced) and task.reduced != self.reduced:
             return False
         written = self.writes
-        if any(ref.buffer in written and (ref not in self.held or _gathers(task.value)) for ref in loads):
+        if any(ref.buffer in written and (ref not in self.held or task.value.gathers) for ref in loads):
             return False
         shared = {ref.buffer for ref in loads if any(ref.strides)}
         return not self.shape or any(ref.buffer in shared for ref in (*self.loads, *self.held))
@@ -118,10 +119,6 @@ class Kernel:
         points = math.prod(self.shape)
         strided = sum(abs(ref.strides[-1]) > 1 for ref in self.refs) if self.shape else 0
         return points * (self.cost / self.width / 2 + strided) + self.footprint / 24
-
-
-def _gathers(expr: Expr) -> bool:
-    return bool(expr.args) and (expr.op == "load" or any(map(_gathers, expr.args)))
 
 
 def _is_exclusive(task: Task) -> bool:

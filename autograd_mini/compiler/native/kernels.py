@@ -101,7 +101,7 @@ class Emitter:
         if loop != self.tile.row_loop or not any(self.kernel.reduced):
             return 2 * loop
         panels = [ref for ref in self.kernel.loads if ref.strides[-1] and not ref.strides[loop]]
-        return 2 * self.last + (1 if max(ref.span(self.kernel.shape) for ref in panels) > 4096 else -1)
+        return 2 * self.last + (1 if any(ref.span(self.kernel.shape) > 4096 for ref in panels) else -1)
 
     def _open(self, loop: int, step: int) -> tuple[str, str] | None:
         """Start a loop, unless it has one step. Returns the blocks from which its header is reached."""
@@ -131,10 +131,8 @@ class Emitter:
 
     def _new_lanes(self, lane: int, start: int) -> Val | None:
         """Which lanes of the vector at `lane` no earlier vector has covered, if not all."""
-        width, is_summed = (
-            self.tile.width,
-            self.kernel.reduced[-1:] == (True,) or not any(self.kernel.reduced),
-        )
+        width, reduced = self.tile.width, self.kernel.reduced
+        is_summed = not any(reduced) or reduced[-1]
         if not is_summed or (lane == start and self.last not in self.repeated):
             return None
         places = ", ".join([f"i32 {-1 if lane + i < start else lane + i}" for i in range(width)])
@@ -199,8 +197,8 @@ class Emitter:
                 return _read(self._address(ref, shift).offset(1 - width, dtype), dtype, width).shuffle(
                     range(width)[::-1]
                 )
-            turned = row_loop is not None and ref.strides[row_loop] == 1 and rows in (4, 8) and rows <= width
-            if abs(stride) > 1 and turned and row_loop is not None:
+            can_turn = abs(stride) > 1 and rows in (4, 8) and rows <= width
+            if can_turn and row_loop is not None and ref.strides[row_loop] == 1:
                 return self._transposed(ref, shift | {row_loop: 0})[shift[row_loop]]
             if stride == 2:  # the second half starts one early, so that it ends at the last lane
                 pointer = self._address(ref, shift)
@@ -213,12 +211,8 @@ class Emitter:
 
     def _transposed(self, ref: Ref, shift: Shift) -> list[Val]:
         """The tile's rows of an array that is contiguous across them: read it that way, and turn it in registers."""
-        width, rows, dtype, pointer = (
-            self.tile.width,
-            self.tile.rows,
-            ref.buffer.dtype,
-            self._address(ref, shift),
-        )
+        (width, _, _, rows), dtype = self.tile, ref.buffer.dtype
+        pointer = self._address(ref, shift)
         parts = [_read(pointer.offset(i * ref.strides[-1], dtype), dtype, rows) for i in range(width)]
         while parts[0].width < width:
             parts = [a.shuffle(range(2 * a.width), b) for a, b in zip(parts[0::2], parts[1::2])]

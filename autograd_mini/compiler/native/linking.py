@@ -14,6 +14,7 @@ from ..program import Program, Var
 from ..script import Script, row
 from . import kernels, memory, runtime
 from .expressions import Buffer, Call, Ref, dense_strides
+from .fusion import Kernel
 from .machine import Library
 from .stages import Stage, touched
 
@@ -47,31 +48,26 @@ class Executable:
         ]
         self.constants, offset = _aligned(sum(rooms)), 0
         for room, buffer in sorted(zip(rooms, constants), key=lambda pair: -pair[0]):
-            self.constants[offset : offset + buffer.nbytes] = buffer.constant.reshape(-1).view(np.uint8)
+            place = self.constants[offset : offset + buffer.nbytes]
+            place[:] = buffer.constant.reshape(-1).view(np.uint8)
+            buffer.constant = place  # frees the copy that it had
             self.places[buffer] = CONSTANTS, offset
             offset += room
 
-    def _compile(self, all_kernels: list[Any]) -> None:
+    def _compile(self, all_kernels: list[Kernel]) -> None:
         """Compile each distinct kernel, and make the table of (function, operands) for all of them in turn."""
-        distinct: dict[Any, tuple[int, Any]] = {}
+        distinct: dict[Any, tuple[int, Kernel]] = {}
         calls, words = [], list[int]()
         for kernel in all_kernels:
             origins = kernels.operands(kernel)
-            calls.append(
-                (
-                    distinct.setdefault(kernels.identity(kernel, origins), (len(distinct), kernel))[0],
-                    len(words),
-                )
-            )
+            number, _ = distinct.setdefault(kernels.identity(kernel, origins), (len(distinct), kernel))
+            calls.append((number, len(words)))
             for buffer, origin in origins.items():
                 slot, offset = self.places[buffer]
                 words += slot, offset + origin * buffer.dtype.itemsize
-        self.library = (
-            Library(kernels.module([kernel for _, kernel in distinct.values()])) if distinct else None
-        )
-        functions = (
-            [self.library.address(f"k{number}") for number in range(len(distinct))] if self.library else []
-        )
+        if distinct:
+            self.library = Library(kernels.module([kernel for _, kernel in distinct.values()]))
+        functions = [self.library.address(f"k{number}") for number in range(len(distinct))]
         self.operands = np.array(words, np.int64)
         start = self.operands.ctypes.data
         self.calls = np.array([(functions[number], start + 8 * word) for number, word in calls], np.int64)
@@ -87,12 +83,13 @@ class Linker:
         self, program: Program, inputs: list[Buffer], steps: list[Stage | Call], outputs: list[Buffer]
     ) -> None:
         self.executable, self.script = Executable(steps), Script()
-        self.program, self.inputs, self.steps, self.outputs = program, inputs, steps, outputs
+        self.inputs, self.steps, self.outputs = inputs, steps, outputs
         self.parameters = {buffer: self.script.local() for buffer in inputs}
         self.names = dict(self.parameters)
-        self.unseen = [buffer for buffer in inputs if buffer in self.executable.places]  # by the runtime
+        self.unseen = dict.fromkeys(b for b in inputs if b in self.executable.places)  # by the runtime
         self.next_call = self.executable.calls.ctypes.data
         self.calls = [step.step for step in steps if isinstance(step, Call)]
+        self.uses_blas = any(map(_is_large_blas_call, self.calls))
         self.recovery = Recovery(program)
 
     def function(self) -> Function:
@@ -115,8 +112,9 @@ class Linker:
             else:
                 if stages or place == 0:  # the first run also checks the inputs' layouts
                     self._run(stages)
-                script.lines += [f"del {self.names[buffer]}" for buffer in dead]
-                self.unseen = [buffer for buffer in self.unseen if buffer not in dead]
+                for buffer in dead:
+                    script.lines.append(f"del {self.names[buffer]}")
+                    self.unseen.pop(buffer, None)
                 stages, dead = [], []
                 self._call(step)
             dead += [buffer for buffer in ends[place] if buffer.array and buffer not in kept]
@@ -137,8 +135,8 @@ class Linker:
                 self.names[buffer] = script.local(
                     f"{bind(np.empty)}({buffer.array.shape}, {bind(buffer.dtype)})"
                 )
-                self.unseen.append(buffer)
-        arrays, self.unseen = self.unseen, []
+                self.unseen[buffer] = None
+        arrays, self.unseen = self.unseen, {}
         table = []
         for chunks, group in itertools.groupby(stages, lambda stage: stage.chunks):
             counts = [len(stage.kernels) for stage in group]
@@ -166,21 +164,16 @@ class Linker:
         if all(stage.chunks == 1 for stage in stages):
             return runtime.SHORT
         # BLAS's threads keep spinning after a large call, and would take the cores from ours.
-        uses_blas = any(
-            step.op
-            and step.op.kind in (Kind.PRODUCT, Kind.MATRIX)
-            and max(a.size for a in step.args) > 10_000
-            for step in self.calls
-        )
-        if uses_blas or runtime.runtime().threads == 1:
+        if self.uses_blas or runtime.runtime().threads == 1:
             return runtime.LONG
         runtime.runtime().start_workers()
         return runtime.SHARED
 
     def _call(self, call: Call) -> None:
         script = self.script
+        is_foreign = bool(call.step.op and call.step.op.foreign)
         args = [
-            self._view(arg, var) if isinstance(arg, Ref) else script.bind(arg)
+            self._view(arg, var, is_foreign) if isinstance(arg, Ref) else script.bind(arg)
             for arg, var in zip(call.args, call.step.args)
         ]
         result = script.local(numpy_backend.call(script, call.step, args))
@@ -190,9 +183,10 @@ class Linker:
             f"{result} = {script.bind(np.array)}({result}, {script.bind(call.step.dtype)}, order='C', copy={copy})"
         )
         self.names[call.result] = result
-        self.unseen.append(call.result)
+        self.unseen[call.result] = None
 
-    def _view(self, ref: Ref, var: Var) -> str:
+    def _view(self, ref: Ref, var: Var, may_be_kept: bool) -> str:
+        """An argument for NumPy. A user's op may keep its own, say in a cache, where the arena would change it."""
         bind, buffer = self.script.bind, ref.buffer
         if buffer.array is var and buffer in self.parameters:
             return self.parameters[buffer]
@@ -206,7 +200,13 @@ class Linker:
         offset += ref.offset * size + (self.executable.header_size if slot == ARENA else 0)
         strides = tuple([stride * size for stride in ref.strides])
         view = f"{bind(np.ndarray)}({var.shape}, {bind(var.dtype)}, {memory_}, {offset}, {strides})"
+        view += ".copy('K')" if may_be_kept and slot == ARENA else ""
         return f"{view}.item()" if var.weak else view
+
+
+def _is_large_blas_call(step: Var) -> bool:
+    assert step.op
+    return step.op.kind in (Kind.PRODUCT, Kind.MATRIX) and max(arg.size for arg in step.args) > 10_000
 
 
 def _layout(buffer: Buffer, is_input: bool) -> int:

@@ -40,13 +40,12 @@ class Planner:
             target = _allocate(value.dtype, shape, [axis for axis in order or kept if axis in kept])
         if len(axes) > 1:
             refs = {*value.loads, *(at.loads if at else ())}
-            gathers = [*_offsets(value), *([at] if at else [])]
+            offsets = [offset for _, offset in value.gathers] + ([at] if at else [])
 
             def cost(axis: int) -> float:
-                scattered = sum(any(ref.strides[axis] for ref in offset.loads) for offset in gathers)
-                return self._cost(shape, axis, value, refs, reduced, target) + 3 * scattered * math.prod(
-                    shape
-                )
+                scattered = sum(any(ref.strides[axis] for ref in offset.loads) for offset in offsets)
+                penalty = 3 * scattered * math.prod(shape)
+                return self._cost(shape, axis, value, refs, reduced, target) + penalty
 
             vector = min(axes[::-1], key=cost)
             if any(self._packing_pays(ref, shape, vector) for ref in refs):
@@ -108,7 +107,7 @@ class Planner:
 
     def _pack(self, ref: Ref, shape: Shape, axis: int, value: Expr) -> Ref:
         """A copy of a much-read operand, in which the vectorised axis is contiguous."""
-        if not self._packing_pays(ref, shape, axis) or _is_gathered(ref, value):
+        if not self._packing_pays(ref, shape, axis) or ref in dict(value.gathers):
             return ref
         key = _pack_key(ref, shape, axis)
         axes = [i for i, stride in enumerate(ref.strides) if stride and i != axis] + [axis]
@@ -121,19 +120,6 @@ class Planner:
 def _pack_key(ref: Ref, shape: Shape, axis: int) -> Any:
     others = tuple([(shape[i], stride) for i, stride in enumerate(ref.strides) if stride and i != axis])
     return ref.buffer, ref.offset, others, shape[axis], ref.strides[axis]
-
-
-def _offsets(value: Expr) -> list[Expr]:
-    """The offset of each gather in `value`."""
-    return (
-        list(value.args) if value.op == "load" else [offset for arg in value.args for offset in _offsets(arg)]
-    )
-
-
-def _is_gathered(ref: Ref, value: Expr) -> bool:
-    return (value.op == "load" and bool(value.args) and value.detail == ref) or any(
-        _is_gathered(ref, arg) for arg in value.args if arg.args
-    )
 
 
 def _allocate(dtype: DType, shape: Shape, order: list[int]) -> Ref:

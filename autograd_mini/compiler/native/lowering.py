@@ -53,7 +53,7 @@ class Lowering:
     def value(self, var: Var) -> Expr:
         if var not in self.values:
             array = np.array(var.value, var.dtype, order="C")
-            is_large = var.size > 1000 and var.dtype.char in "fd"
+            is_large = var.size > 1000 and var.dtype.kind == "f" and supported(var.dtype)
             if is_large and array.tobytes() == (array == 1).astype(var.dtype).tobytes():
                 array = array == 1  # basis vectors and masks take an eighth of the room
             ref = Ref(Buffer(array.dtype, var.size, constant=array), 0, dense_strides(var.shape))
@@ -136,6 +136,9 @@ class Lowering:
     def _index(self, step: Var, x: Var, *indices: Var, key: Any) -> Expr:
         if key is not None:
             parts = views.ranges(x.shape, key)
+            places = [ref for _, offset in self.value(x).gathers for ref in offset.loads]
+            if any(views.sliced(ref, parts).span(step.shape) < ref.span(x.shape) for ref in places):
+                self.store(x)  # or the indices that the slice leaves out would go unchecked
             return self.value(x).viewed(lambda ref: views.sliced(ref, parts))
         ref, offset = self._gathering(self.store(x), x.shape, indices, step.shape)
         return Expr("load", x.dtype, (offset,), ref)

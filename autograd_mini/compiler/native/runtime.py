@@ -57,13 +57,13 @@ class Runtime:
         self._definition = _MethodDef(b"run", self._library.address("run"), _METH_FASTCALL, None)
         new_function = _python("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
         self.run: Function = new_function(ctypes.addressof(self._definition), None, None)
-        self._workers_process: int | None = None
+        self._has_workers = False
         _python("Py_IncRef", None, ctypes.py_object)(self)  # workers may be running this code at exit
 
     def start_workers(self) -> None:
-        if self._workers_process == os.getpid():
+        if self._has_workers:
             return
-        self._workers_process = os.getpid()
+        self._has_workers = True
         worker = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)(self._library.address("worker"))
         for number in range(1, self.threads):
             lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
@@ -102,3 +102,6 @@ class Pacer:
 
 
 runtime = functools.cache(Runtime)
+if hasattr(os, "register_at_fork"):
+    # A child may inherit the queues in the middle of another thread's job, which its workers must not resume.
+    os.register_at_fork(after_in_child=runtime.cache_clear)
