@@ -99,7 +99,41 @@ class TestViews:
             assert (ref and ref[1:]) == (layout(result, base) if np.shares_memory(result, base) else None)
 
 
+class TestFormulas:
+    def test_promotion_is_spelled_out(self):
+        (kernel,) = fused(lambda x, n: x * n, np.ones(9, "f4"), np.ones(9, "i4"))
+        steps = [(i.op, i.dtype) for i in kernel.instructions if i.op != "load"]
+        assert steps == [("convert", float), ("convert", float), ("multiply", float)]
+
+    def test_a_small_power_is_multiplied_out(self):
+        (kernel,) = fused(lambda x: x**5, np.ones(900))
+        assert [i.op for i in kernel.instructions] == ["load", *["multiply"] * 3]
+
+    @pytest.mark.parametrize("source", "?bBhiIlLfd")
+    def test_every_conversion_is_numpys(self, source):
+        def f(x):
+            return [x.astype(dtype) for dtype in "?bBhiIlLfd"]
+
+        x = np.array([0, 1, 2.5, 100] if source in "fd" else [0, 1, -1, 200, -70_000, 2**40]).astype(source)
+        for found, expected in zip(native(f)(x), f(x), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
+
+
 class TestLoweringAndFusion:
+    @pytest.mark.parametrize(("zero", "dtype"), [(0.0, bool), (-0.0, float)])
+    def test_a_constant_of_zeros_and_ones_is_stored_as_a_mask(self, zero, dtype):
+        constant, x = np.where(np.eye(40), 1, zero), np.ones((40, 40))
+        (kernel,) = fused(lambda x: x * constant, x)
+        assert [buffer.dtype for buffer in kernel.reads if not buffer.array] == [dtype]
+        assert native(lambda x: x * constant)(x).tobytes() == constant.tobytes()
+
+    def test_scalar_settings_do_not_come_between_tasks_that_fuse(self):
+        def f(x, rate):
+            y = np.exp(x)
+            return y, y * np.sqrt(np.exp(rate))
+
+        assert [kernel.shape for kernel in fused(f, np.ones(50), np.array(0.1))] == [(), (50,)]
+
     def test_a_chain_and_its_row_sums_are_one_kernel(self):
         def f(x, b):
             e = np.exp(np.tanh(x.T[1:] * b) + 1)
@@ -166,6 +200,14 @@ class TestLoweringAndFusion:
 
 
 class TestLoopsAndTiles:
+    def test_an_operand_is_packed_once_for_each_part_of_it_that_is_read(self):
+        def f(W, x, y):
+            return x @ W[:32].T, y @ W[:32].T, x @ W[32:].T
+
+        args = [rng.normal(size=shape) for shape in ((64, 40), (100, 40), (100, 40))]
+        assert sum(store.how == "set" for kernel in fused(f, *args) for store in kernel.stores) == 2
+        np.testing.assert_allclose(native(f)(*args), f(*args), rtol=0, atol=1e-12)
+
     def test_a_kernel_whose_sum_was_dropped_can_still_transpose(self):
         def f(x, z):
             y = x.T * 2

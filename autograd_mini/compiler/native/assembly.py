@@ -178,23 +178,16 @@ class Val:
         if type_name(dtype) == type_name(self.dtype):
             return Val(self.code, self.name, dtype, self.width, self.depth)
         if dtype.kind == "f":
-            return self.cast(
-                ("fpext" if grows else "fptrunc")
-                if source == "f"
-                else "sitofp"
-                if source == "i"
-                else "uitofp",
-                dtype,
-            )
+            resize = "fpext" if grows else "fptrunc"
+            return self.cast({"f": resize, "i": "sitofp"}.get(source, "uitofp"), dtype)
         if source == "f":  # frozen, because LLVM may assume anything of a value that is out of range
             whole = self.cast(
                 "fptoui" if dtype == np.uint64 else "fptosi",
                 dtype if dtype.itemsize > 2 and dtype != np.uint32 else INDEX,
             )
             return self.code.pure(f"freeze {whole}", whole.dtype, whole.width, whole).to(dtype)
-        return self.cast(
-            "zext" if source == "b" else "trunc" if not grows else "sext" if source == "i" else "zext", dtype
-        )
+        extend = "sext" if source == "i" else "zext"
+        return self.cast(extend if grows or source == "b" else "trunc", dtype)
 
     def any(self) -> "Val":
         if self.width == 1:

@@ -96,9 +96,8 @@ def _float_formula(name: str, step: Var, args: list[Expr]) -> Expr | None:
     if name == "expit":
         return op("divide", 1, op("add", 1, op("exp", op("negative", x))))
     if name == "logaddexp":
-        gap = _select(
-            op("equal", *args), literal(0, dtype), op("absolute", op("subtract", *args))
-        )  # inf − inf
+        gap = op("absolute", op("subtract", *args))
+        gap = _select(op("equal", *args), literal(0, dtype), gap)  # inf − inf
         return op("add", op("maximum", *args), op("log1p", op("exp", op("negative", gap))))
     p = None if name != "power" or step.args[1].shape else step.args[1].value
     if p is not None and 0 < abs(p) <= 8 and (2 * p) % 1 == 0:

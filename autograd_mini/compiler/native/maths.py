@@ -71,9 +71,8 @@ def _from_exponent(biased: Val, like: Val) -> Val:
 
 def exp(x: Val) -> Val:
     k, q = _exp_parts(_clamp(x, *((-746, 710) if x.dtype == _DOUBLE else (-104, 89))))
-    twice_biased = k + 2 * (
-        np.finfo(x.dtype).maxexp - 1
-    )  # 2ᵏ in two factors, as it may not be a normal number
+    # 2ᵏ in two factors, as it may not be a normal number
+    twice_biased = k + 2 * (np.finfo(x.dtype).maxexp - 1)
     first = twice_biased.binary("lshr", 1)
     scale = _from_exponent(first, x)
     return q.fma(scale, scale) * _from_exponent(twice_biased - first, x)
