@@ -1,5 +1,6 @@
 """What people bring from Python and PyTorch either works or is told what to write."""
 
+import inspect
 import math
 import pickle
 import subprocess
@@ -55,6 +56,11 @@ def test_a_transform_can_decorate_a_method():
 
     assert ag.grad(Block().forward)(2.0) == 12
     assert Block.forward.__name__ == "forward"
+
+
+def test_a_transform_shows_the_arguments_that_it_takes():
+    assert str(inspect.signature(ag.grad(product))) == "(a, b)"
+    assert str(inspect.signature(ag.hvp(product))) == "(x, v, *args, **kwargs)"
 
 
 def test_a_refused_write_to_a_leaf_changes_nothing():

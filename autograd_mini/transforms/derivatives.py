@@ -1,5 +1,6 @@
 """Reverse mode as a transform of functions, and forward mode as its transpose."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from .wrappers import transformed
 
 Argnums = int | Sequence[int]
 _INTEGERS = (int, np.integer)
+_HVP_SIGNATURE = inspect.signature(lambda x, v, *args, **kwargs: None)
 
 
 def entering(value: Any) -> Value:
@@ -220,7 +222,9 @@ def hvp(f: Function) -> Function:
 
         return vjp(gradient, x)[1](v)[0]
 
-    return transformed(product, hvp, f)
+    result = transformed(product, hvp, f)
+    vars(result)["__signature__"] = _HVP_SIGNATURE  # not that of f, which has no v
+    return result
 
 
 def stop_gradient(x: Any) -> Any:
