@@ -23,5 +23,5 @@ extra, command = JOBS[sys.argv[1]]
 print(f"Installing into {ROOT / '.venv'} ...", flush=True)
 if not PYTHON.exists():
     venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
-install = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "--editable", f".[{extra}]"]
+install = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]"]
 sys.exit(subprocess.call(install, cwd=ROOT) or subprocess.call([PYTHON, *command, *sys.argv[2:]], cwd=ROOT))

@@ -7,10 +7,7 @@ from . import core, ops  # noqa: F401
 from .core.modes import no_grad
 from .core.tensor import Tensor
 from .ops.declare import defop
-from .transforms.batching import vmap
-from .transforms.checkpoints import checkpoint
 from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
-from .transforms.jacobians import hessian, jacobian
 
 if TYPE_CHECKING:
     from . import distributed as distributed
@@ -23,6 +20,9 @@ if TYPE_CHECKING:
     from .compiler.printing.explain import explain
     from .compiler.printing.source import source
     from .drawing import draw
+    from .transforms.batching import vmap
+    from .transforms.checkpoints import checkpoint
+    from .transforms.jacobians import hessian, jacobian
 
 __all__ = [
     "Tensor",
@@ -47,6 +47,10 @@ __all__ = [
 ]
 
 _LAZY = {
+    "hessian": ".transforms.jacobians",
+    "jacobian": ".transforms.jacobians",
+    "checkpoint": ".transforms.checkpoints",
+    "vmap": ".transforms.batching",
     "jit": ".compiler.jit",
     "source": ".compiler.printing.source",
     "explain": ".compiler.printing.explain",

@@ -227,3 +227,15 @@ def test_past_a_stated_limit_is_refused_within_a_cap_on_memory_and_work():
     *containers, trace = result.stdout.splitlines() or [result.stderr]
     assert ["Containers may be" in message for message in containers] == [True] * 7, result.stderr
     assert "body of the loop" in trace
+
+
+def test_the_less_common_methods_follow_ndarrays():
+    x = np.array([3.0, 1.0, 2.0])
+    t = Tensor(x)
+    assert t.compress([True, False, True]).tolist() == [3, 2]
+    assert Tensor([1, 0, 1]).choose([t, -t]).tolist() == [-3, 1, -2]
+    assert t.argpartition(0)[0] == 1
+    with pytest.raises(TypeError, match="safe"):
+        t.astype(np.float32, "C", "safe")
+    t.partition(1)
+    assert t.tolist() == [1, 2, 3]

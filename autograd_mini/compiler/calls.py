@@ -101,8 +101,13 @@ class TracedCall:
             inputs[state.initial._node] = f"{name}_value"
             if state.leaf and state.leaf.read:
                 grad = script.local(f"{name}._node.grad")
-                inputs |= {state.leaf.initial: grad} if state.leaf.initial else {}
-                require(script, f"{grad} is {'' if state.leaf.initial is None else 'not '}None")
+                var = state.leaf.initial
+                require(script, f"{grad} is {'not None' if var else 'None'}")
+                if var:
+                    require(
+                        script, f"{grad}.shape == {var.shape} and {grad}.dtype == {script.bind(var.dtype)}"
+                    )
+                    inputs[var] = grad
         outputs = [script.local() for _ in self.outputs]
         script.lines.append(
             f"({row(outputs)}) = {script.bind(run)}({row(inputs[var] for var in self.trace.inputs)})"

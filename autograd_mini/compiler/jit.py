@@ -3,9 +3,7 @@
 import functools
 import importlib.util
 import os
-import sys
 import threading
-import types
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -16,6 +14,7 @@ from ..core.op import Function
 from ..core.tensor import Tensor
 from ..extras import require
 from ..transforms.trees import flatten, lists_or_arrays, paths, unflatten
+from ..transforms.wrappers import Remade
 from . import numpy_backend
 from .calls import TracedCall
 from .guards import Guards
@@ -53,10 +52,11 @@ def _compiler(backend: str | None) -> Function:
     return compile_program
 
 
-class Compiled:
+class Compiled(Remade):
     def __init__(self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f, self._static_argnums, self._backend = f, static_argnums, backend
+        self._f, self._static_argnums = f, static_argnums
+        self._recipe = jit, (f, static_argnums, backend)
         self._compile = _compiler(backend)
         self._latest: Function = lambda args, kwargs: MISS
         self._entries: OrderedDict[Any, list[Function]] = OrderedDict()
@@ -132,12 +132,3 @@ class Compiled:
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)
         return entry
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
-        return Compiled, (self._f, self._static_argnums, self._backend)

@@ -144,9 +144,10 @@ class ArraySurface:
     max, min, cumsum, cumprod = map(_method, (np.max, np.min, np.cumsum, np.cumprod))
     dot, trace, diagonal, round = map(_method, (np.dot, np.trace, np.diagonal, np.round))
     ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
-    take, repeat = map(_method, (np.take, np.repeat))
+    take, repeat, choose = map(_method, (np.take, np.repeat, np.choose))
     all, any, argmax, argmin = map(_query, (np.all, np.any, np.argmax, np.argmin))
-    argsort, nonzero, searchsorted = map(_query, (np.argsort, np.nonzero, np.searchsorted))
+    argsort, argpartition = map(_query, (np.argsort, np.argpartition))
+    nonzero, searchsorted = map(_query, (np.nonzero, np.searchsorted))
 
     @property
     def ndim(self) -> int:
@@ -190,7 +191,12 @@ class ArraySurface:
     def transpose(self, *axes: Any) -> Tensor:
         return self._call(np.transpose, _sequence(axes) if axes else None)
 
-    def astype(self, dtype: DTypeLike, copy: bool = True) -> Tensor:
+    def astype(
+        self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+    ) -> Tensor:
+        """As for `copy`, `order` can change nothing that a Tensor shows."""
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}.")
         return self._call(np.astype, dtype, copy=copy)
 
     def copy(self, order: str = "C") -> Tensor:
@@ -212,6 +218,13 @@ class ArraySurface:
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
         self[...] = core.dispatch.call(np.sort, self, *args, **kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = core.dispatch.call(np.partition, self, *args, **kwargs)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
+        result: Tensor = core.dispatch.call(np.compress, condition, self, axis)
+        return result
 
     def __getitem__(self, key: Any) -> Tensor:
         result: Tensor = FUNCTIONS[operator.getitem](self, key)

@@ -179,7 +179,7 @@ _copy = Op("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,), compos
 @implements(np.copy)
 def _copy_of(a: Value, order: str = "K", subok: bool = False) -> Value:
     """Values never change, so they can be shared, and their order in memory cannot be seen."""
-    return alias(apply(_copy, a))
+    return alias(apply(_copy, cast(a, a.dtype)))  # the cast makes a Python number under jit a NumPy one
 
 
 _real = Op("real", Kind.ELEMENTWISE, np.real, (lambda g, _y, _x: g,))

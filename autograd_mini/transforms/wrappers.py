@@ -8,12 +8,12 @@ from typing import Any
 from ..core.op import Function
 
 
-class Transformed(functools.partial[Any]):
-    """The closure that `transform(f, *settings)` made. Pickle cannot store one, so it makes it again."""
+class Remade:
+    """A function made by `transform(f, *settings)`. Pickle cannot store one, so it makes it again."""
 
     _recipe: tuple[Function, tuple[Any, ...]]
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self: Any, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
@@ -29,6 +29,10 @@ class Transformed(functools.partial[Any]):
     def __repr__(self) -> str:
         transform, args = self._recipe
         return f"<{transform.__name__} of {args[0]!r}>"
+
+
+class Transformed(Remade, functools.partial[Any]):
+    """A transform's closure."""
 
 
 def transformed(closure: Function, transform: Function, f: Function, *settings: Any) -> Function:

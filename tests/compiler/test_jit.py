@@ -4,6 +4,8 @@ import copy
 import dataclasses
 import math
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -346,3 +348,24 @@ def test_methods_nesting_copying_and_metadata():
 def test_misuse_names_its_cause(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_copy_of_a_python_number_is_a_numpy_number(backend):
+    assert ag.jit(lambda a, s: a * np.copy(s))(np.ones(3, np.float32), 0.1).dtype == np.float64
+
+
+def test_a_gradient_resized_in_place_is_not_read_past_its_end(backend):
+    w = Tensor(np.ones(1000), requires_grad=True)
+    w.grad = np.ones(1000)
+    total = ag.jit(lambda: w.grad.sum())
+    assert total() == 1000
+    w.grad.resize(2, refcheck=False)
+    assert total() == 2
+
+
+def test_a_decorated_function_of_a_script_travels_by_cloudpickle():
+    dump = "import sys, cloudpickle, autograd_mini as ag\n@ag.jit\ndef f(x): return x * 3\n"
+    data = subprocess.check_output(
+        [sys.executable, "-c", dump + "sys.stdout.buffer.write(cloudpickle.dumps(f))"]
+    )
+    assert pickle.loads(data)(2.0) == 6
