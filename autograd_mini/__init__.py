@@ -7,7 +7,6 @@ from . import core, ops  # noqa: F401
 from .core.modes import no_grad
 from .core.tensor import Tensor
 from .ops.declare import defop
-from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
 
 if TYPE_CHECKING:
     from . import distributed as distributed
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from .drawing import draw
     from .transforms.batching import vmap
     from .transforms.checkpoints import checkpoint
+    from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
     from .transforms.jacobians import hessian, jacobian
 
 __all__ = [
@@ -47,6 +47,8 @@ __all__ = [
 ]
 
 _LAZY = {
+    **dict.fromkeys(("grad", "value_and_grad", "elementwise_grad"), ".transforms.derivatives"),
+    **dict.fromkeys(("vjp", "jvp", "hvp", "stop_gradient"), ".transforms.derivatives"),
     "hessian": ".transforms.jacobians",
     "jacobian": ".transforms.jacobians",
     "checkpoint": ".transforms.checkpoints",

@@ -66,9 +66,10 @@ def test_softmax_is_accurate_on_both_sides_of_where_it_starts_to_shift(dtype, li
 
 
 def test_differences_of_many_points_equal_numpys():
-    x = np.random.default_rng(0).normal(size=(40, 3))
-    for a, b in ((x[:, None], x[None]), (x[None], x[:7, None])):
-        np.testing.assert_array_equal((Tensor(a) - b).numpy(), a - b, strict=True)
+    for coordinates in (0, 1, 3, 10, 40):
+        x = np.random.default_rng(0).normal(size=(40, coordinates))
+        for b in (x[None], x[:33], x.astype(np.float32), x[:, :1], x[None].repeat(40, 0)):
+            np.testing.assert_array_equal((Tensor(x[:, None]) - b).numpy(), x[:, None] - b, strict=True)
 
 
 def test_filling_an_array_in_a_loop_does_not_copy_it_each_time(monkeypatch):
@@ -93,5 +94,5 @@ def test_importing_the_package_loads_only_the_engine():
     script = "import sys, autograd_mini; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     parts = {name.split(".")[1] for name in loaded if name.startswith("autograd_mini.")}
-    assert parts == {"core", "ops", "transforms"}
+    assert parts == {"core", "ops"}
     assert not {"scipy", "llvmlite", "hypothesis", "numpy.random", "numpy.ma"} & set(loaded)

@@ -8,22 +8,30 @@ import numpy as np
 from ..core.apply import apply
 from ..core.cotangents import Partial
 from ..core.dispatch import implements
-from ..core.op import Kind, Op, Shape, Value, passes
+from ..core.op import Kind, Op, Value, passes
 from ..core.tensor import Tensor, alias
 from ..core.views import link
 from .declare import array, elementwise
 
 
-def _are_many_points(a: Shape, b: Shape) -> bool:
-    """Whether these are the shapes of `x[:, None] - y[None]`, either way round, with few coordinates."""
-    return a[2] <= 8 and min(a[1] * b[0], a[0] * b[1]) == 1 and max(a[1], b[1]) >= 32
-
-
 def _subtract(a: Value, b: Value) -> Value:
-    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 3 and _are_many_points(a.shape, b.shape):
-        # NumPy pays for each short row, so the coordinates go outermost in memory.
-        return (a.transpose(2, 0, 1).copy() - b.transpose(2, 0, 1).copy()).transpose(1, 2, 0)
+    if type(a) is type(b) is np.ndarray and a.ndim == 3 and b.ndim in (2, 3) and a.shape[1] == 1:
+        return _all_differences(a, b)
     return a - b
+
+
+def _all_differences(a: Value, b: Value) -> Value:
+    """`x[:, None] - y`, for which NumPy would pay a loop's set-up on each pair of points."""
+    count, coordinates = b.shape[-2:]
+    is_pairwise = a.shape[2] == coordinates and b.size == count * coordinates and a.dtype == b.dtype
+    if not is_pairwise or not 0 < coordinates <= 32 or len(a) * count < 1024:
+        return a - b
+    if coordinates > 8:
+        repeated = a.repeat(count, 1)
+        repeated -= b
+        return repeated
+    by_coordinate = a.transpose(2, 0, 1).copy() - b.reshape(1, count, -1).transpose(2, 0, 1).copy()
+    return by_coordinate.transpose(1, 2, 0)
 
 
 # Operators beat ufunc calls on scalars, and leave Python numbers weakly typed.
