@@ -443,3 +443,26 @@ class TestMachineCode:
     def test_the_random_programs_notice_a_broken_kernel(self, monkeypatch):
         monkeypatch.setitem(maths.OPERATIONS, "multiply", lambda a, b: a * b + b)
         assert any(disagreements(seed, ["native"]) for seed in range(20))
+
+
+@pytest.mark.parametrize("shape", [(1,), (5,), (70_001,), (3, 1), (2500, 52), (37, 3), (9, 300, 19)])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int32, bool])
+def test_running_sums_are_numpys_to_the_bit(shape, dtype):
+    def f(x):
+        return [np.cumsum(y, axis) for axis in range(x.ndim) for y in (x, x[::-1].T)]
+
+    x = (3 * rng.normal(size=shape)).astype(dtype)
+    assert not any(isinstance(step, Call) for step in fused(f, x))
+    for found, expected in zip(native(f)(x), f(x), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
+def test_nearby_entries_are_picked_out_rightly(step, dtype):
+    def f(x):
+        return x[::step] + x[step - 1 :: step], x.reshape(-1, step).max(1)
+
+    x = rng.integers(-50, 50, 101 * step).astype(dtype)
+    for found, expected in zip(native(f)(x), f(x), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

@@ -117,8 +117,8 @@ def converted(expr: Expr, dtype: DType) -> Expr:
 class Task:
     """Store `value` at `target` for each point of `shape`.
 
-    `how` is "set", "accumulate" (add to what is there, `at` a further offset), or the operation that
-    combines the values along the `reduced` loops.
+    `how` is "set", "accumulate" (add to what is there, `at` a further offset), the operation that
+    combines the values along the `reduced` loops, or "running" for each partial sum along one.
     """
 
     shape: Shape  # of the loops, outermost first. The last is vectorised.

@@ -106,6 +106,8 @@ class Kernel:
 
     @functools.cached_property
     def width(self) -> int:
+        if self.stores[0].how == "running" and self.reduced[-1]:
+            return 1
         dtypes = [i.dtype for i in self.varying] + [store.target.buffer.dtype for store in self.stores]
         return lanes(dtypes, self.shape[-1]) if self.shape else 1
 
@@ -126,7 +128,7 @@ def _is_exclusive(task: Task) -> bool:
     is_product = (
         any(task.reduced) and len(task.shape) > 2 and task.value.op == "multiply" and task.value.cost == 1
     )
-    return task.how == "accumulate" or is_product or task.addend is not None
+    return task.how in ("accumulate", "running") or is_product or task.addend is not None
 
 
 def fuse(work: list[Task | Call]) -> list[Kernel | Call]:

@@ -16,6 +16,7 @@ from . import tiles
 from .assembly import POINTER, Code, Val, type_name
 from .expressions import BOOL, INDEX, Buffer, DType, Ref
 from .fusion import Kernel, Store
+from .loops import NEARBY
 from .maths import OPERATIONS, libm
 
 _BYTE, _LANE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.float64)
@@ -79,6 +80,9 @@ class Emitter:
                         self._store(store, shift, values[store.value], self.depth)
                     elif store.how == "accumulate":
                         self._accumulate(store, shift, values, self._new_lanes(lane, start))
+                    elif store.how == "running":
+                        total = self._reduce(store, values, None, outside, entries)
+                        self._store(store._replace(how="set"), shift, total, self.depth)
                     else:
                         total = self._reduce(store, values, self._new_lanes(lane, start), outside, entries)
                         sums.setdefault((store, row), []).append((shift, total.at_depth(self.depth + 1)))
@@ -200,10 +204,9 @@ class Emitter:
             can_turn = abs(stride) > 1 and rows in (4, 8) and rows <= width
             if can_turn and row_loop is not None and ref.strides[row_loop] == 1:
                 return self._transposed(ref, shift | {row_loop: 0})[shift[row_loop]]
-            if stride == 2:  # the second half starts one early, so that it ends at the last lane
-                pointer = self._address(ref, shift)
-                low, high = (_read(pointer.offset(i, dtype), dtype, width) for i in (0, width - 1))
-                return low.shuffle([2 * i + (2 * i >= width) for i in range(width)], high)
+            if 1 < stride <= NEARBY:
+                stretch = _read(self._address(ref, shift), dtype, stride * (width - 1) + 1)
+                return stretch.shuffle(range(0, stretch.width, stride))
         places = self._places(ref, self._address(ref, shift), at, width)
         if len(places) > 1:
             return self.code.lanes([_read(place, dtype, raw=True) for place in places]).to(dtype)
@@ -304,7 +307,7 @@ def _neutral(how: str, dtype: DType) -> Any:
     if how in ("maximum", "minimum"):
         low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return low if how == "maximum" else high
-    return int(how == "and")
+    return -0.0 if how == "running" else int(how == "and")  # −0 + x is x, also for x = −0
 
 
 def module(kernels: list[Kernel]) -> str:

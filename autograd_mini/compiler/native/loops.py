@@ -8,6 +8,9 @@ from ...core.op import Shape
 from . import machine
 from .expressions import Buffer, Call, DType, Expr, Ref, Task, dense_strides, load
 
+NEARBY = 4
+"""Entries up to this far apart, such as a pixel's colours, are loaded together and then picked out."""
+
 
 def lanes(dtypes: Iterable[DType], length: int) -> int:
     """The vector width for a loop: as wide as the machine's, but a power of two within the length."""
@@ -45,7 +48,9 @@ class Planner:
             def cost(axis: int) -> float:
                 scattered = sum(any(ref.strides[axis] for ref in offset.loads) for offset in offsets)
                 penalty = 3 * scattered * math.prod(shape)
-                return self._cost(shape, axis, value, refs, reduced, target) + penalty
+                if how == "running":  # follow the result's layout
+                    return abs(target.strides[axis]) if target else 0
+                return self._cost(shape, axis, value, how, refs, reduced, target) + penalty
 
             vector = min(axes[::-1], key=cost)
             if any(self._packing_pays(ref, shape, vector) for ref in refs):
@@ -67,6 +72,7 @@ class Planner:
         shape: Shape,
         axis: int,
         value: Expr,
+        how: str,
         refs: set[Ref],
         reduced: Collection[int],
         target: Ref | None,
@@ -80,9 +86,15 @@ class Planner:
         length = _coalesced(shape, [*others, axis], [*refs, target] if target else list(refs), reduced)[0][-1]
         width = lanes([value.dtype, *(ref.buffer.dtype for ref in refs if ref.strides[axis])], length)
         cost = points / length * -(-length // width) * (value.cost + (0.25 if reduced else 2))
+        if (
+            how == "accumulate" and length % width
+        ):  # each row's last vector waits for the store that it overlaps
+            cost += 24 * points / length
         for ref in refs:
             if abs(ref.strides[axis]) > 1:
-                cost += min(2 * points, self._packing_cost(ref, shape, axis))
+                stride = ref.strides[axis]
+                gathering = 2 * points * (stride / width if 1 < stride <= min(NEARBY, width) else 1)
+                cost += min(gathering, self._packing_cost(ref, shape, axis))
         if axis in reduced:  # a product in this form has no operand that one load can serve to all lanes
             is_product = sum(8 * ref.span(shape) <= points for ref in refs if ref.strides[axis]) > 1
             return cost * (1.4 if is_product else 1) + 8 * results

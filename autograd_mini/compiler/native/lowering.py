@@ -93,7 +93,7 @@ class Lowering:
                 value = formula(step, [self.spread(arg, step.shape) for arg in step.args])
             elif step.opname in _COMBINE:
                 value = self._reduce(step)
-            elif step.opname in (*_VIEWS, "matmul", "concatenate", "scatter", "assign"):
+            elif step.opname in (*_VIEWS, "matmul", "concatenate", "scatter", "assign", "cumsum"):
                 value = getattr(self, f"_{step.opname}")(step, *step.args, **step.kwargs)
         if value is None:
             args = [arg.value if arg.value is not None else self.store(arg) for arg in step.args]
@@ -161,6 +161,14 @@ class Lowering:
         kept = [axis for axis in range(x.ndim) if step.kwargs["keepdims"] or axis not in axes]
         order = [kept[i] for i in self.orders[step]] if step in self.orders else None
         return load(self.compute(x.shape, converted(self.value(x), step.dtype), how, axes, order).along(kept))
+
+    def _cumsum(self, step: Var, x: Var, axis: int) -> Expr:
+        if self.value(x).cost > CHEAP:  # the sum may have to go one entry at a time
+            self.store(x)
+        target = Ref(Buffer(step.dtype, step.size), 0, dense_strides(step.shape, self.orders.get(step)))
+        return load(
+            self.compute(step.shape, converted(self.value(x), step.dtype), "running", [axis], target=target)
+        )
 
     def _product_plus(self, step: Var) -> Expr | None:
         """Have a product's kernel add the bias or running total too, if that is in memory."""

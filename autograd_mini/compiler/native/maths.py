@@ -154,6 +154,7 @@ def _sign(x: Val) -> Val:
 
 OPERATIONS: dict[str, Callable[..., Val]] = {
     "add": Val.__add__,
+    "running": Val.__add__,
     "subtract": Val.__sub__,
     "multiply": Val.__mul__,
     "divide": Val.__truediv__,

@@ -103,6 +103,7 @@ def _cuttable(kernel: Kernel) -> list[int]:
         for loop, n in enumerate(shape)
         if n >= 2 * _shortest_chunk(kernel, loop)
         and (not kernel.reduced[loop] or 4 * CHUNKS * results <= largest.span(shape))
+        and not (kernel.reduced[loop] and kernel.stores[0].how == "running")
         and not any(
             store.at is not None or (store.addend and kernel.reduced[loop]) for store in kernel.stores
         )

@@ -18,7 +18,7 @@ class Tile(NamedTuple):
 
 def choose(kernel: Kernel) -> Tile:
     shape, width, cost = list(kernel.shape), kernel.width, kernel.cost
-    if not shape:
+    if not shape or (kernel.stores[0].how == "running" and kernel.reduced[-1]):
         return Tile(1)
     if kernel.split:
         shape[kernel.split[0]] = kernel.split[1]

@@ -77,7 +77,10 @@ def det(a: Any) -> Value:
 
 
 def _packed_slogdet(a: Value) -> Value:
-    return np.stack(np.linalg.slogdet(a), -1)
+    sign, logarithm = np.linalg.slogdet(a)
+    packed = np.empty((*sign.shape, 2), sign.dtype)
+    packed[..., 0], packed[..., 1] = sign, logarithm
+    return packed
 
 
 def _slogdet_vjp(g: Value, y: Value, a: Value) -> Value:
