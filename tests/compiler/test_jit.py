@@ -369,3 +369,10 @@ def test_a_decorated_function_of_a_script_travels_by_cloudpickle():
         [sys.executable, "-c", dump + "sys.stdout.buffer.write(cloudpickle.dumps(f))"]
     )
     assert pickle.loads(data)(2.0) == 6
+
+
+def test_a_broadcast_boolean_squared_has_numpys_dtype(backend):
+    def f(x):
+        return np.broadcast_to(x > 0, 2) ** 2
+
+    assert_array_equal(ag.jit(f)(np.float64(1)), f(np.float64(1)), strict=True)
