@@ -112,9 +112,8 @@ class Compiled(Remade):
                     return result
             tried += untried
         result = entry(args, kwargs)
-        return (
-            self._f(*args, **kwargs) if result is MISS else result
-        )  # another thread changed what f captured
+        # It can miss only if another thread has just changed what f captured.
+        return self._f(*args, **kwargs) if result is MISS else result
 
     def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Function:
         guards = Guards(self._f, *(leaf for leaf, is_input in zip(leaves, traced) if not is_input))

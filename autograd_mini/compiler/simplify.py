@@ -114,7 +114,8 @@ def _common_shape(args: Any) -> Shape:
 def _elementwise(b: Builder, var: Var) -> Var | None:
     """Fold constants, and broadcast after an elementwise op instead of before it."""
     assert var.op
-    is_quirky = var.opname == "power" and var.args[0].dtype == bool  # its dtype differs for arrays and scalars
+    # A boolean's square has one dtype for arrays and another for scalars.
+    is_quirky = var.opname == "power" and var.args[0].dtype == bool
     if not is_quirky and any(arg.opname == "broadcast_to" for arg in var.args):
         args = [
             b.as_result(a.args[0], Var(a.layer, a.args[0].shape, a.dtype))

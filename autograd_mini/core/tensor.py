@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .graph import EAGER, NOT_KEPT, Graph, Node, backpropagate
 from .inputs import NUMBERS, ConversionError, Data, as_array, read_only
-from .modes import DEFAULT, current_mode, unrecorded
+from .modes import DEFAULT, current_mode, levels, unrecorded
 from .op import Shape, Value
 from .surface import ArraySurface
 
@@ -36,10 +36,11 @@ class Tensor(ArraySurface):
     A Tensor is a handle on a value that never changes: a write points the handle at a new value.
     """
 
-    __slots__ = ("__weakref__", "_name", "_node", "_value", "_view")
+    __slots__ = ("__weakref__", "_born", "_name", "_node", "_value", "_view")
     _value: Value
     _node: Any  # None for a constant
     _view: View | None
+    _born: int  # for data, which could not be computed again: transforms of higher levels began after it
 
     def __init__(
         self,
@@ -63,6 +64,7 @@ class Tensor(ArraySurface):
             _large_arrays[id(value)] = value
         self._value = trace.constant(value) if trace else value
         self._node = self._view = None
+        self._born = next(levels)
         self.name = name
         if requires_grad:
             self.requires_grad = True
@@ -239,7 +241,9 @@ def constant(value: Value) -> Tensor:
     if isinstance(value, Tensor):
         return box(value, None) if node_is_traced(value) else value
     trace = current_mode().trace
-    return trace.constant(value) if trace else box(value, None)
+    tensor: Tensor = trace.constant(value) if trace else box(value, None)
+    tensor._born = next(levels)
+    return tensor
 
 
 def alias(value: Value) -> Value:

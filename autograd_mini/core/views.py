@@ -76,6 +76,7 @@ def write(tensor: Tensor, value: Value, key: Any = WHOLE) -> None:
         if key is not WHOLE:
             value = assigned(tensor, key, value, spend=tensor is chain[-1])
         value = value if isinstance(value, Tensor) else constant(value)
+        _check_outlives(tensor, value)
         if not is_leaf(tensor):
             updates.append((tensor, value._value, value._node))
         elif value._node is None or node_is_traced(value):
@@ -110,6 +111,16 @@ def _writable_chain(tensor: Tensor) -> list[Tensor]:
             _check_not_a_parameter(view)
             return chain
         tensor = view.base
+
+
+def _check_outlives(tensor: Tensor, value: Tensor) -> None:
+    """A batch or a checkpoint's value ends with its transform, and would take an older Tensor's data with it."""
+    for part in layers_of(value) if hasattr(tensor, "_born") else ():
+        if type(part._node.layer) is not Graph and part._node.layer.level > tensor._born:
+            raise RuntimeError(
+                "A Tensor from outside vmap or checkpoint cannot be given a value from inside. "
+                "Return the value from the function, or write to a .copy()."
+            )
 
 
 def _places(view: Any) -> Any:

@@ -20,9 +20,8 @@ def _logaddexp_reduce(
 
 def _reduce(function: Function) -> Function:
     def reduce(a: Any, axis: Any = 0, dtype: Any = None, **kwargs: Any) -> Value:
-        ours = FUNCTIONS.get(
-            function, function
-        )  # NumPy's own would come back here, if only `where` is a Tensor
+        # NumPy's own would come back here, if only `where` is a Tensor.
+        ours = FUNCTIONS.get(function, function)
         if dtype is None:
             return ours(array(a), axis, **kwargs)
         return cast(ours(cast(array(a), dtype), axis, **kwargs), dtype)

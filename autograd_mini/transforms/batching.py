@@ -62,8 +62,7 @@ class Batch(Layer):
     def reveal(self, node: Any, what: str) -> None:
         if not self.open:
             raise RuntimeError(
-                "This Tensor was made or written to inside vmap, where it stood for a whole batch. "
-                "Return the values from the function instead, and write only to a .copy() of an outside Tensor."
+                "This Tensor stood for a whole batch inside vmap. Return it from the function."
             )
         raise ConversionError(
             f"{what} needs one value, but vmap has one for each example. "

@@ -96,9 +96,8 @@ def _finished(g: Value, node: Node, owners: set[int]) -> Value:
 def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
     """A user's cotangent, checked against the output that it belongs to."""
     g = entering(cotangent)
-    g = (
-        g.copy() if isinstance(cotangent, Tensor) and type(g) is np.ndarray else g
-    )  # it may come back as a gradient
+    if isinstance(cotangent, Tensor) and type(g) is np.ndarray:
+        g = g.copy()  # it may come back as a gradient
     if g.shape != out.shape:
         raise ValueError(f"A {what} must have shape {out.shape}, not {g.shape}.")
     return fit(conjugate(g), out.shape, out.dtype if out.dtype.kind in "fc" else np.dtype(float))

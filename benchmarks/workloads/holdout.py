@@ -1,4 +1,4 @@
-"""More losses like the fresh ones, kept back from tuning so that their times predict a new program's."""
+"""More losses like the fresh ones, of yet other kinds, which show whether tuning on those carries over."""
 
 import numpy as np
 

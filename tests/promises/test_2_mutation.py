@@ -278,3 +278,17 @@ def test_a_view_with_no_axes_is_still_a_view(gradient):
         return first + h.sum()
 
     assert_array_equal(gradient(f)(np.ones(2)), [12, 2])
+
+
+@pytest.mark.parametrize("transform", [ag.vmap, ag.checkpoint])
+@pytest.mark.parametrize("key", [..., 0, slice(1, None)])
+def test_a_value_from_inside_a_transform_cannot_ruin_an_outside_tensor(transform, key):
+    outside = Tensor([1.0, 2.0]) * 2
+
+    def f(x):
+        outside[key] = np.sum(x)
+        return x
+
+    with pytest.raises(RuntimeError, match="from outside"):
+        transform(f)(Tensor(np.ones(3)))
+    assert outside.tolist() == [2, 4]
