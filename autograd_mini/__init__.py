@@ -49,8 +49,7 @@ __all__ = [
 _LAZY = {
     **dict.fromkeys(("grad", "value_and_grad", "elementwise_grad"), ".transforms.derivatives"),
     **dict.fromkeys(("vjp", "jvp", "hvp", "stop_gradient"), ".transforms.derivatives"),
-    "hessian": ".transforms.jacobians",
-    "jacobian": ".transforms.jacobians",
+    **dict.fromkeys(("jacobian", "hessian"), ".transforms.jacobians"),
     "checkpoint": ".transforms.checkpoints",
     "vmap": ".transforms.batching",
     "jit": ".compiler.jit",

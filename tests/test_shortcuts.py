@@ -81,9 +81,9 @@ def test_filling_an_array_in_a_loop_does_not_copy_it_each_time(monkeypatch):
             y[i + 1] *= k
         return y[-1].sum()
 
-    copies, forward = [], indexing._assign.forward
+    copies, forward = [], indexing.ASSIGN.forward
     monkeypatch.setattr(
-        indexing._assign, "forward", lambda *args, key: copies.append(key) or forward(*args, key=key)
+        indexing.ASSIGN, "forward", lambda *args, key: copies.append(key) or forward(*args, key=key)
     )
     k = np.array([1.01, 0.99])
     np.testing.assert_allclose(ag.grad(trajectory)(k), 199 * k**198, rtol=1e-12)

@@ -35,6 +35,7 @@ def changed_mode(**changes: Any) -> Iterator[None]:
 @contextmanager
 def no_grad() -> Iterator[None]:
     """Stop recording, in this thread or task only. A `grad` that starts inside still works."""
+    # Not through changed_mode: after Ctrl-C, two nested generators can be finalised in the wrong order.
     token = _mode.set(current_mode()._replace(paused=next(levels)))
     try:
         yield

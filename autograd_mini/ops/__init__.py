@@ -3,7 +3,7 @@
 import sys
 
 from ..core.op import LOADERS
-from . import elementwise, indexing, products, reductions, shapes  # noqa: F401
+from . import elementwise, products, reductions, shapes, subscripts  # noqa: F401
 
 
 def _load_the_rest_of_numpy() -> None:

@@ -19,7 +19,7 @@ from .axes import along, blank, laid_along, plain, resized
 from .declare import array
 from .elementwise import cast
 from .selecting import take
-from .shapes import as_shape
+from .shapes import as_shape, hollow
 
 
 def _at_least(function: Function) -> None:
@@ -198,7 +198,7 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
 
 @implements(np.resize)
 def resize(a: Value, new_shape: Any) -> Value:
-    size = np.broadcast_to(False, new_shape).size
+    size = hollow(new_shape).size
     if not a.size:
         return np.zeros_like(a, shape=new_shape)
     return tile(a.reshape(a.size), -(-size // a.size))[:size].reshape(new_shape)

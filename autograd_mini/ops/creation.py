@@ -13,7 +13,7 @@ from .assembly import with_ndim
 from .axes import unshared
 from .declare import array
 from .elementwise import cast
-from .indexing import assigned
+from .subscripts import assigned
 
 
 def _tensor(value: Value) -> Value:

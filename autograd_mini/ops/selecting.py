@@ -15,8 +15,9 @@ from ..core.views import link
 from .axes import laid_along, plain, scalar_if_0d, unshared
 from .declare import array
 from .elementwise import cast, keep
-from .indexing import Scattered, assigned, getitem
+from .indexing import Scattered
 from .reductions import no_positional_out
+from .subscripts import assigned, getitem
 
 
 def _read(x: Value, key: Any) -> Value:

@@ -75,7 +75,7 @@ class Observer(list[Var]):
                 for name, value in getattr(frame.f_locals.get("self"), "__dict__", {}).items():
                     if state := current_mode().trace.states.get(id(value)):
                         self.hinted.setdefault(state.initial._node, name)
-            if ours and (not module.startswith("ops.") or module == "ops.indexing"):
+            if ours and (not module.startswith("ops.") or module in ("ops.indexing", "ops.subscripts")):
                 continue
             scope = dict(frame.f_locals)
             if ours:
