@@ -15,7 +15,7 @@ from ..core.dispatch import implements
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import Tensor, alias
 from ..core.views import link
-from .axes import along, blank, laid_along, plain, resized
+from .axes import along, laid_along, plain, resized
 from .declare import array
 from .elementwise import cast
 from .selecting import take
@@ -25,7 +25,7 @@ from .shapes import as_shape, hollow
 def _at_least(function: Function) -> None:
     def padded(x: Any) -> Value:
         x = array(x)
-        shape = function(blank(x)).shape
+        shape = function(hollow(x.shape)).shape
         return x if shape == x.shape else x.reshape(shape)
 
     def each(*arys: Any) -> Any:
@@ -94,7 +94,7 @@ def _split(function: Function, default_axis: Function) -> None:
     @implements(function, view=True)
     def _(ary: Any, indices_or_sections: Any, *args: Any, **kwargs: Any) -> list[Value]:
         ary, cuts = array(ary), plain(indices_or_sections, f"np.{function.__name__}")
-        pieces = function(blank(ary), cuts, *args, **kwargs)
+        pieces = function(hollow(ary.shape), cuts, *args, **kwargs)
         axis = default_axis(ary, *args, **kwargs)
         if not np.ndim(cuts):
             cuts = list(itertools.accumulate(piece.shape[axis] for piece in pieces[:-1]))
@@ -259,7 +259,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 def sliding_windows(
     x: Value, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Value:
-    sliding_window_view(blank(x), window_shape, axis)
+    sliding_window_view(hollow(x.shape), window_shape, axis)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
 
     def read(x: Value) -> Value:

@@ -48,11 +48,6 @@ def scalar_if_0d(x: Value) -> Value:
     return x if x.shape else x[()]
 
 
-def blank(x: Value) -> Value:
-    """An array of `x`'s shape that takes no memory, on which NumPy can check arguments and work out shapes."""
-    return np.broadcast_to(False, x.shape)
-
-
 def plain(x: Any, function: str) -> Any:
     """The numbers in an argument that decides a shape. `jit` and `vmap` refuse to give them."""
     if not isinstance(x, Tensor):

@@ -9,11 +9,11 @@ from ..core.apply import apply
 from ..core.dispatch import implements
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import Tensor
-from .axes import blank, plain
+from .axes import plain
 from .declare import array
 from .reductions import no_positional_out
 from .selecting import take
-from .shapes import as_shape, with_batch
+from .shapes import as_shape, hollow, with_batch
 
 
 def _position(function: Function) -> None:
@@ -131,7 +131,7 @@ def _on_numbers(function: Function) -> Function:
 
 
 def _on_shape(function: Function) -> Function:
-    return lambda arr, *args, **kwargs: function(blank(arr), *args, **kwargs)
+    return lambda arr, *args, **kwargs: function(hollow(arr.shape), *args, **kwargs)
 
 
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):
