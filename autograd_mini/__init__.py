@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from . import nn as nn
     from . import optim as optim
     from . import testing as testing
-    from .anomaly import detect_anomaly
     from .compiler.jit import jit
     from .compiler.printing.explain import explain
     from .compiler.printing.source import source
-    from .drawing import draw
+    from .debug.anomaly import detect_anomaly
+    from .debug.drawing import draw
     from .transforms.batching import vmap
     from .transforms.checkpoints import checkpoint
     from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
@@ -55,8 +55,8 @@ _LAZY = {
     "jit": ".compiler.jit",
     "source": ".compiler.printing.source",
     "explain": ".compiler.printing.explain",
-    "draw": ".drawing",
-    "detect_anomaly": ".anomaly",
+    "draw": ".debug.drawing",
+    "detect_anomaly": ".debug.anomaly",
 }
 
 if not TYPE_CHECKING:  # so that editors still flag a misspelt name

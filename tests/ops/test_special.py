@@ -14,7 +14,7 @@ from scipy import special as sp
 
 import autograd_mini as ag
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def rosenbrock(x, steepness=100.0):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .core.graph import Node
-from .core.tensor import Tensor, layers_of, live
-from .extras import require
+from ..core.graph import Node
+from ..core.tensor import Tensor, layers_of, live
+from ..extras import require
 
 _FONT = {"fontname": "Helvetica", "fontsize": "11"}
 _FAINT = {"shape": "plaintext", "style": "", "fontcolor": "gray40", "width": "0", "height": "0"}

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .core.cotangents import Partial
-from .core.graph import backpropagate
-from .core.modes import changed_mode
-from .core.op import Kind, Op, Value
-from .core.tensor import Tensor
+from ..core.cotangents import Partial
+from ..core.graph import backpropagate
+from ..core.modes import changed_mode
+from ..core.op import Kind, Op, Value
+from ..core.tensor import Tensor
 
 Line = tuple[str, int]
 
@@ -92,7 +92,11 @@ def _numbers(value: Value) -> Any:
 
 def _users_line() -> Line | None:
     for frame, number in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in (__package__, "numpy", "scipy"):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (
+            __name__.partition(".")[0],
+            "numpy",
+            "scipy",
+        ):
             return frame.f_code.co_filename, number
     return None
 
