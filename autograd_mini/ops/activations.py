@@ -1,6 +1,5 @@
 """Elementwise functions for networks. Each forward is in NumPy spelling too, so the compiler can fuse it."""
 
-import functools
 import math
 from typing import Any
 
@@ -82,37 +81,36 @@ def first_maximum(a: Any, b: Any) -> Any:
     return apply(_first_maximum, a, b)
 
 
-# erfc(z) = exp(−z²) t P(t) with t = 3 / (3 + z), where P is smooth enough for one polynomial to serve every z ≥ 0.
-_SMALLEST_T = 3 / (3 + 26)  # math.erfc underflows soon after z = 26
-
-
-def _centred(t: Value) -> Value:
-    """t moved onto [−1, 1], where Horner's rule is well conditioned."""
-    return (t - (1 + _SMALLEST_T) / 2) * (2 / (1 - _SMALLEST_T))
-
-
-@functools.cache
-def _erfc_polynomial(degree: int) -> list[float]:
-    """P's coefficients from the highest down, fitted to `math.erfc`."""
-    chebyshev = np.polynomial.chebyshev
-    t = _SMALLEST_T + (1 - _SMALLEST_T) * (chebyshev.chebpts1(200) + 1) / 2
-    z = (3 / t - 3).astype(np.float32).astype(float)  # so that z² is exact
-    t = 3 / (3 + z)
-    values = np.array([math.erfc(point) for point in z]) * np.exp(z * z) / t
-    return [float(c) for c in chebyshev.cheb2poly(chebyshev.chebfit(_centred(t), values, degree))[::-1]]
+# For x ≥ 0, Φ(−x) = exp(−x² / 2) t P(t − ½) with t = 4 / (4 + x), where P is smooth enough to be one polynomial.
+# These are its coefficients from the highest down. tests/nn/test_normal_tail.py derives them.
+TAIL_POLYNOMIALS = {
+    "single": (
+        0.02040422155783588, 0.00825772918105125, -0.05020320398783294, -0.05560060605956206,
+        0.06012726269967974, 0.2415779530756411, 0.37305155869287765, 0.38713771802242025,
+        0.30394823256824033, 0.18882128073551663,
+    ),
+    "double": (
+        0.0019476263451625993, -0.001651889018174389, -0.004003398919945156, 0.0048369882778419755,
+        0.004014853804312483, -0.008280262206984742, -0.00250522328386141, 0.012108285883801233,
+        0.000725853674246998, -0.01799233914603803, -0.0004879536689818179, 0.02958003951314074,
+        0.008534011234781577, -0.05218618640580105, -0.05567507722842526, 0.06032151164747122,
+        0.24158629955479988, 0.3730437159201088, 0.38713740074226377, 0.30394832098594393,
+        0.18882128260393782,
+    ),
+}  # fmt: skip
 
 
 def _normal_cdf_forward(x: Value) -> Value:
-    """Φ(x) = ½ erfc(−x / √2), to the precision of x's dtype. NumPy has no erfc."""
+    """Φ(x), to the precision of x's dtype. NumPy has no erfc."""
     size = np.minimum(np.abs(x), 40)  # the tail is 0 from here on
-    t = 3 / (3 + size * math.sqrt(0.5))
-    s = _centred(t)
-    first, second, *others = _erfc_polynomial(20 if x.itemsize > 4 else 9)
+    t = 4 / (4 + size)
+    s = t - 0.5
+    first, second, *others = TAIL_POLYNOMIALS["double" if x.itemsize > 4 else "single"]
     tail = s * first + second
     for coefficient in others:
         tail *= s
         tail += coefficient
-    tail *= 0.5 * t * np.exp(-0.5 * size * size)
+    tail *= t * np.exp(-0.5 * size * size)
     return np.where(x > 0, 1 - tail, tail)
 
 
