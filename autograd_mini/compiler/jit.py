@@ -1,8 +1,6 @@
 """`jit`: a cache of compiled programs, one for each kind of call."""
 
 import functools
-import importlib.util
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -12,10 +10,9 @@ from ..core.graph import EAGER
 from ..core.modes import current_mode
 from ..core.op import Function
 from ..core.tensor import Tensor
-from ..extras import require
 from ..transforms.trees import flatten, lists_or_arrays, paths, unflatten
 from ..transforms.wrappers import Remade
-from . import numpy_backend
+from .backends import compiler
 from .calls import TracedCall
 from .guards import Guards
 from .signatures import MISS, describe, is_traced, normalised
@@ -39,25 +36,12 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), backend: Backend 
     )
 
 
-def _compiler(backend: str | None) -> Function:
-    backend = backend or os.environ.get("AUTOGRAD_MINI_BACKEND")
-    backend = backend or ("native" if importlib.util.find_spec("llvmlite") else "numpy")
-    if backend not in ("native", "numpy"):
-        raise ValueError(f"jit's backend must be 'native' or 'numpy', not {backend!r}.")
-    if backend == "numpy":
-        return numpy_backend.compile_program
-    require("llvmlite", "native")
-    from .native import compile_program
-
-    return compile_program
-
-
 class Compiled(Remade):
     def __init__(self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f, self._static_argnums = f, static_argnums
         self._recipe = jit, (f, static_argnums, backend)
-        self._compile = _compiler(backend)
+        self._compile = compiler(backend)
         self._latest: Function = lambda args, kwargs: MISS
         self._entries: OrderedDict[Any, list[Function]] = OrderedDict()
         self._lists_are_arrays: set[Any] = set()

@@ -9,6 +9,7 @@ linking    machine code and NumPy calls become one function (machine, runtime)
 """
 
 from ...core.op import Function
+from ..backends import compiling
 from ..program import Program
 from .fusion import fuse
 from .linking import Linker
@@ -18,5 +19,6 @@ from .stages import stage
 
 def compile_program(program: Program) -> Function:
     """A function from the inputs to a tuple of outputs, each with memory of its own."""
-    lowered = Lowering(program)
-    return Linker(program, lowered.inputs, stage(fuse(lowered.planner.work)), lowered.outputs).function()
+    with compiling:
+        lowered = Lowering(program)
+        return Linker(program, lowered.inputs, stage(fuse(lowered.planner.work)), lowered.outputs).function()

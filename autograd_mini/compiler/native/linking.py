@@ -1,6 +1,5 @@
 """Joining stages and NumPy calls into one Python function."""
 
-import functools
 import itertools
 import weakref
 from typing import Any
@@ -221,6 +220,7 @@ class Recovery:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.function: Any = None
+        self.with_numpy: Function | None = None
 
     def __call__(self, *inputs: Any) -> Any:
         fitted = [
@@ -231,8 +231,5 @@ class Recovery:
         ]
         if any(new is not old for new, old in zip(fitted, inputs)):
             return self.function()(*fitted)
-        return self._with_numpy(*inputs)
-
-    @functools.cached_property
-    def _with_numpy(self) -> Function:
-        return numpy_backend.compile_program(self.program)
+        self.with_numpy = self.with_numpy or numpy_backend.compile_program(self.program)
+        return self.with_numpy(*inputs)

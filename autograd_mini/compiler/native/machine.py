@@ -2,9 +2,12 @@
 
 import functools
 import os
-from typing import Any, NamedTuple
+import weakref
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+from ..backends import compiling
 
 MAX_THREADS = 8
 
@@ -42,13 +45,17 @@ class Library:
         )
         # A context of its own frees the module's types and constants with it. The emitter has hoisted,
         # unrolled and vectorised already, so no optimisation pass is run.
-        self._context = llvm.create_context()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(assembly, self._context), target)
+        context = llvm.create_context()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(assembly, context), target)
+        # Unlike __del__, this keeps both from the cycle collector, which would finalise them in any order.
+        weakref.finalize(self, _free, self._engine, context).atexit = False
         self._engine.finalize_object()
 
-    def address(self, function: str) -> Any:
-        return self._engine.get_function_address(function)
+    def address(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))
 
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()  # before its context goes
+
+def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    with compiling:
+        engine.close()  # first, because its module lives in the context
+        context.close()

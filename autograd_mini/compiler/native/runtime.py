@@ -3,7 +3,6 @@
 import _thread
 import ctypes
 import functools
-import math
 import os
 import re
 import time
@@ -72,32 +71,34 @@ class Runtime:
 
 
 class Pacer:
-    """Runs a plan shared or alone, whichever was faster when last tried. The results are the same.
+    """Runs a plan shared or alone, whichever has lately been faster on average. The results are the same.
 
-    Sharing loses when the cores are busy, or when moving data between their caches outweighs the work.
+    Sharing loses when moving data between caches outweighs the work, or when the cores are busy. Most
+    shared calls are then still quick, but a few wait long for a worker that lost its core: only the mean
+    of many calls shows that.
     """
 
     TRIAL, LONGEST_PERIOD = 4, 256  # in calls
 
     def __init__(self, plan: NDArray[np.int64]) -> None:
-        self.run, self.plans = runtime().run, (plan, plan.copy())  # the chosen one first
+        self.run, self.plans = runtime().run, (plan, plan.copy())
         self.plans[1][2] = LONG
-        self.calls, self.period = 0, 16
-        self.best = [math.inf, math.inf]  # seconds with the chosen plan, and with the other
+        self.chosen = 0
+        self.calls, self.period = 0, 16  # a round is a period of the chosen plan, then a trial of the other
+        self.seconds, self.counts = [0.0, 0.0], [0.0, 0.0]  # for each plan; halved after each round
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, *arrays: NDArray[Any]) -> Any:
         self.calls = calls = self.calls + 1
-        if calls <= self.period:
-            return self.run(self.plans[0], *arrays)
-        is_other = calls > self.period + self.TRIAL
+        which = self.chosen if calls <= self.period else 1 - self.chosen
         start = time.perf_counter()
-        failed = self.run(self.plans[is_other], *arrays)
-        self.best[is_other] = min(self.best[is_other], time.perf_counter() - start)
-        if calls >= self.period + 2 * self.TRIAL:
-            if self.best[1] < self.best[0]:
-                self.plans = self.plans[1], self.plans[0]
-            self.calls, self.best = 0, [math.inf, math.inf]
-            self.period = min(2 * self.period, self.LONGEST_PERIOD)
+        failed = self.run(self.plans[which], *arrays)
+        if calls not in (1, self.period + 1):  # these find the caches cold or the workers asleep
+            self.seconds[which] += time.perf_counter() - start
+            self.counts[which] += 1
+        if calls >= self.period + self.TRIAL:
+            self.chosen = int(self.seconds[1] * self.counts[0] < self.seconds[0] * self.counts[1])
+            self.seconds, self.counts = [s / 2 for s in self.seconds], [n / 2 for n in self.counts]
+            self.calls, self.period = 0, min(2 * self.period, self.LONGEST_PERIOD)
         return failed
 
 
