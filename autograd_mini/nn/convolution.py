@@ -2,41 +2,61 @@
 
 import functools
 import operator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..ops.activations import first_maximum
-from .inputs import Array, Pair, floating, numeric, pair, whole
+from .inputs import Array, Pair, floating, numeric, pair, whole, widened
 from .layers import weight_and_bias
 from .module import Module
 
 Two = tuple[int, int]
 Margins = list[Two]  # before and after, for height and for width
+MarginMaker = Callable[[Array, int, range, int], list[Array]]  # (x, axis, positions outside x, dilation)
 
 
-def _windows(x: Array, kernel: Two, stride: Two, margins: Margins, dilation: Two, fill: float) -> list[Array]:
+def _windows(
+    x: Array, kernel: Two, stride: Two, margins: Margins, dilation: Two, margin_of: MarginMaker
+) -> list[Array]:
     """For each place in the kernel, row by row, what it sees of `x`: arrays (..., H', W', C)."""
     x = np.moveaxis(x, -3, -1)
     slices = []
-    for axis, size, step, margin, gap in zip((-3, -2), kernel, stride, margins, dilation):
-        span, length = gap * (size - 1) + 1, x.shape[axis] + sum(margin)
+    for axis, size, step, (before, after), gap in zip((-3, -2), kernel, stride, margins, dilation):
+        span, length = gap * (size - 1) + 1, before + x.shape[axis] + after
         if span > length:
             raise ValueError(
                 f"The kernel spans {span} pixels, but the image has only {length} with its padding."
             )
-        if any(margin):
-            before, after = (
-                np.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), fill, x.dtype) for n in margin
-            )
-            x = np.concatenate([before, x, after], axis)
+        if before or after:
+            left, right = range(-before, 0), range(x.shape[axis], x.shape[axis] + after)
+            x = np.concatenate([*margin_of(x, axis, left, gap), x, *margin_of(x, axis, right, gap)], axis)
         slices.append([slice(i * gap, i * gap + length - span + 1, step) for i in range(size)])
     return [x[..., rows, columns, :] for rows in slices[0] for columns in slices[1]]
 
 
+def _filled(x: Array, axis: int, count: int, value: float) -> Array:
+    return np.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), value, x.dtype)
+
+
+def _zeros(x: Array, axis: int, positions: range, gap: int) -> list[Array]:
+    return [_filled(x, axis, len(positions), 0)]
+
+
+def _repeats(x: Array, axis: int, positions: range, gap: int) -> list[Array]:
+    """Padding that repeats the nearest pixels of the same window, which changes no maximum.
+
+    A padding of −inf would tie with pixels of −inf and take their gradient.
+    """
+    length, rest = x.shape[axis], (slice(None),) * (-axis - 1)
+    nearest = [i % gap if i < 0 else length - gap + (i - length) % gap for i in positions]
+    return [x[..., i : i + 1, *rest] if 0 <= i < length else _filled(x, axis, 1, -np.inf) for i in nearest]
+
+
 def _correlate(x: Array, weight: Array, stride: Two, margins: Margins, dilation: Two) -> Array:
     """One matrix product of every patch with every filter, giving (..., H', W', out)."""
-    patches = np.concatenate(_windows(x, weight.shape[2:], stride, margins, dilation, 0), axis=-1)
+    patches = np.concatenate(_windows(x, weight.shape[2:], stride, margins, dilation, _zeros), axis=-1)
     return patches @ weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
 
 
@@ -88,27 +108,30 @@ def conv2d(
 
 
 def _pooled(
-    x: Array, kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, fill: float
+    x: Array, kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, margin_of: MarginMaker
 ) -> list[Array]:
     kernel, margin = pair(kernel_size, "kernel_size"), pair(padding, "padding", least=0)
     if any(2 * n > size for n, size in zip(margin, kernel)):
         raise ValueError(f"Pooling's padding {margin} may be at most half of its kernel_size {kernel}.")
     stride = kernel if stride is None else pair(stride, "stride")
-    return _windows(_images(x), kernel, stride, [(n, n) for n in margin], pair(dilation, "dilation"), fill)
+    return _windows(
+        _images(x), kernel, stride, [(n, n) for n in margin], pair(dilation, "dilation"), margin_of
+    )
 
 
 def max_pool2d(
     x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, dilation: Pair = 1
 ) -> Array:
     """The largest entry of each window, or NaN if it has one. In a tie, the first gets the gradient."""
-    best, *others = _pooled(x, kernel_size, stride, padding, dilation, -np.inf)
+    best, *others = _pooled(x, kernel_size, stride, padding, dilation, _repeats)
     return np.moveaxis(functools.reduce(first_maximum, others, best) if others else best.copy(), -1, -3)
 
 
 def avg_pool2d(x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Array:
     """The mean of each window. Padding counts as zeros."""
-    windows = _pooled(x, kernel_size, stride, padding, 1, 0)
-    return np.moveaxis(functools.reduce(operator.add, windows) / len(windows), -1, -3)
+    x = floating(x)
+    windows = _pooled(widened(x), kernel_size, stride, padding, 1, _zeros)
+    return np.moveaxis(floating(functools.reduce(operator.add, windows) / len(windows), x.dtype), -1, -3)
 
 
 class Conv2d(Module):

@@ -14,7 +14,9 @@ Pair: TypeAlias = int | tuple[int, int]
 
 
 def numeric(x: Array) -> Array:
-    if isinstance(x, Tensor) or (type(x) is np.ndarray and x.dtype.kind in "biuf" and x.dtype.isnative):
+    if isinstance(x, Tensor | np.floating):
+        return x
+    if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.dtype.isnative:
         return x
     return Tensor(x).numpy()  # which converts lists, frames and the like, or says why not
 
@@ -27,6 +29,16 @@ def floating(x: Array, dtype: DTypeLike | None = None) -> Array:
     if dtype is None:
         dtype = x.dtype if x.dtype.kind == "f" else float
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The dtype to compute in. float16 is for storage: 256² overflows it, and 2048 + 1 is 2048."""
+    return np.promote_types(dtype, np.float32)
+
+
+def widened(x: Array) -> Array:
+    """`x`, which is floating-point, in its working dtype."""
+    return x.astype(working_dtype(x.dtype)) if x.dtype == np.float16 else x
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:

@@ -4,12 +4,12 @@ import numpy as np
 
 from ..ops.activations import logistic_loss
 from ..ops.softmax import cross_entropy
-from .inputs import Array, floating
+from .inputs import Array, floating, widened
 from .module import Module
 
 
 def _paired(prediction: Array, target: Array) -> tuple[Array, Array]:
-    prediction = floating(prediction)
+    prediction = widened(prediction)
     target = floating(target, prediction.dtype)
     if target.shape != prediction.shape:
         raise ValueError(
@@ -27,12 +27,14 @@ def _reduced(losses: Array, reduction: str) -> Array:
 
 def mse_loss(prediction: Array, target: Array, reduction: str = "mean") -> Array:
     """(prediction − target)²."""
-    return _reduced(np.square(np.subtract(*_paired(prediction, target))), reduction)
+    x = floating(prediction)
+    return floating(_reduced(np.square(np.subtract(*_paired(x, target))), reduction), x.dtype)
 
 
 def binary_cross_entropy_with_logits(logits: Array, target: Array, reduction: str = "mean") -> Array:
     """−d log p − (1 − d) log(1 − p) with p = sigmoid(logits), accurate for logits of any size."""
-    return _reduced(logistic_loss(*_paired(logits, target)), reduction)
+    x = floating(logits)
+    return floating(_reduced(logistic_loss(*_paired(x, target)), reduction), x.dtype)
 
 
 class _Loss(Module):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import Tensor, no_grad
-from .inputs import Array, float_dtype, floating, whole
+from .inputs import Array, float_dtype, floating, whole, widened, working_dtype
 from .module import Buffer, Module, Parameter
 from .state import assign
 
@@ -17,6 +17,11 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     mean = x.mean(axes, keepdims=True)
     deviations = x - mean
     return mean, deviations, (deviations * deviations).mean(axes, keepdims=True)
+
+
+def _inverse_root(variance: Array) -> Array:
+    """1 / √variance, written so that a variance that overflowed gives NaN and not an output of zeros."""
+    return np.sqrt(variance) / variance
 
 
 class LayerNorm(Module):
@@ -40,10 +45,10 @@ class LayerNorm(Module):
         x, shape = floating(x, None if self.weight is None else self.weight.dtype), self.normalized_shape
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"LayerNorm needs an input whose shape ends with {shape}, not {x.shape}.")
-        _, deviations, variance = _moments(x, tuple(range(-len(shape), 0)))
-        y = deviations * (1 / np.sqrt(variance + self.eps))
+        _, deviations, variance = _moments(widened(x), tuple(range(-len(shape), 0)))
+        y = deviations * _inverse_root(variance + self.eps)
         y = y if self.weight is None else y * self.weight
-        return y if self.bias is None else y + self.bias
+        return floating(y if self.bias is None else y + self.bias, x.dtype)
 
 
 class BatchNorm(Module):
@@ -65,15 +70,18 @@ class BatchNorm(Module):
         dtype: DTypeLike = float,
     ) -> None:
         self.num_features, self.eps = whole(num_features, "num_features"), float(eps)
-        self.momentum = momentum
-        ones, zeros = np.ones(num_features, float_dtype(dtype)), np.zeros(num_features, dtype)
-        self.weight = Parameter(ones) if affine else None
-        self.bias = Parameter(zeros) if affine else None
+        self.momentum, self.dtype = momentum, float_dtype(dtype)
+        ones, zeros = (
+            np.ones(num_features, working_dtype(dtype)),
+            np.zeros(num_features, working_dtype(dtype)),
+        )
+        self.weight = Parameter(ones, dtype=dtype) if affine else None
+        self.bias = Parameter(zeros, dtype=dtype) if affine else None
         self.running_mean, self.running_var = Buffer(zeros), Buffer(ones)
         self.num_batches_tracked = Buffer(0, dtype=np.int64)
 
     def forward(self, x: Array) -> Array:
-        x = floating(x, self.running_mean.dtype)
+        x = widened(floating(x, self.dtype))
         if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise ValueError(
                 f"{type(self).__name__} needs shape {self._layout} with C = {self.num_features}, not {x.shape}."
@@ -90,9 +98,9 @@ class BatchNorm(Module):
             self._track(mean, variance, count)
         else:
             deviations, variance = x - self.running_mean.reshape(channels), self.running_var.reshape(channels)
-        scale = 1 / np.sqrt(variance + self.eps)
+        scale = _inverse_root(variance + self.eps)
         y = deviations * (scale if self.weight is None else scale * self.weight.reshape(channels))
-        return y if self.bias is None else y + self.bias.reshape(channels)
+        return floating(y if self.bias is None else y + self.bias.reshape(channels), self.dtype)
 
     def _track(self, mean: Array, variance: Array, count: int) -> None:
         with no_grad():

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import Tensor, no_grad, value_and_grad
+from ..nn.inputs import widened
 from ..transforms.trees import flatten, tree_map, unflatten
 
 
@@ -40,7 +41,10 @@ def gradient_descent(
             return Descent(params, costs, "diverged")
         for _ in range(max_steps):
             leaves, structure = flatten(params)
-            moved = [w - float(lr) * slope for w, slope in zip(leaves, flatten(slopes)[0])]
+            moved = [
+                (w - float(lr) * widened(slope)).astype(w.dtype)
+                for w, slope in zip(leaves, flatten(slopes)[0])
+            ]
             cost, slopes = cost_and_slopes(unflatten(structure, moved))
             if not (math.isfinite(cost.item()) and all(np.isfinite(w).all() for w in moved)):
                 return Descent(params, costs, "diverged")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import Tensor, no_grad
-from ..nn.inputs import Array
+from ..nn.inputs import Array, widened, working_dtype
 from ..nn.state import StateDict, assign, matched, zero_grad
 
 State = dict[str, Tensor]
@@ -75,7 +75,10 @@ class Optimizer:
         raise NotImplementedError
 
     def _update(self, p: Tensor, g: Array, state: State, **settings: Any) -> list[tuple[Tensor, Array]]:
-        """The next value of `p` and of each part of its state. `settings["lr"]` is a float64 Tensor."""
+        """The next value of `p` and of each part of its state, worked out in the dtype of the gradient `g`.
+
+        That is float32 if `p` is float16. `settings["lr"]` is a float64 Tensor.
+        """
         raise NotImplementedError
 
     @property
@@ -102,7 +105,7 @@ class Optimizer:
                 settings = dict(group.data)
                 for p, state in zip(settings.pop("params"), states):
                     if p.grad is not None:
-                        updates += self._update(p, p.grad, state, **settings)
+                        updates += self._update(p, widened(p.grad), state, **settings)
         assign(updates)
 
     def _tensors(self) -> State:
@@ -145,7 +148,7 @@ def _leaves(params: Tensor | Iterable[Any]) -> list[Tensor]:
 
 
 def _zeros(p: Tensor) -> Tensor:
-    return Tensor(np.zeros(p.shape, p.dtype))
+    return Tensor(np.zeros(p.shape, working_dtype(p.dtype)))
 
 
 class SGD(Optimizer):
@@ -173,12 +176,12 @@ class SGD(Optimizer):
     def _update(self, p: Tensor, g: Array, state: State, **settings: Any) -> list[tuple[Tensor, Array]]:
         momentum, updates = settings["momentum"], []
         if settings["weight_decay"]:
-            g = g + settings["weight_decay"] * p
+            g = g + settings["weight_decay"] * widened(p)
         if momentum:
             velocity = momentum * state["momentum_buffer"] + g
             updates.append((state["momentum_buffer"], velocity))
             g = g + momentum * velocity if settings["nesterov"] else velocity
-        return [*updates, (p, p - settings["lr"].astype(p.dtype) * g)]
+        return [*updates, (p, p - settings["lr"].astype(g.dtype) * g)]
 
 
 class Adam(Optimizer):
@@ -205,15 +208,15 @@ class Adam(Optimizer):
     def _update(self, p: Tensor, g: Array, state: State, **settings: Any) -> list[tuple[Tensor, Array]]:
         lr, (beta1, beta2), decay, w = settings["lr"], settings["betas"], settings["weight_decay"], p
         if decay and self._decoupled:
-            w = p * (1 - lr * decay).astype(p.dtype)
+            w = p * (1 - lr * decay).astype(g.dtype)
         elif decay:
-            g = g + decay * p
+            g = g + decay * widened(p)
         t = state["step"] + 1
         m = beta1 * state["exp_avg"] + (1 - beta1) * g
         v = beta2 * state["exp_avg_sq"] + (1 - beta2) * (g * g)
         # Both corrections go into two scalars, worked out in float64.
         root = np.sqrt(1 - beta2**t)
-        rate, eps = (lr * root / (1 - beta1**t)).astype(p.dtype), (settings["eps"] * root).astype(p.dtype)
+        rate, eps = (lr * root / (1 - beta1**t)).astype(g.dtype), (settings["eps"] * root).astype(g.dtype)
         w = w - rate * m / (np.sqrt(v) + eps)
         return [(state["step"], t), (state["exp_avg"], m), (state["exp_avg_sq"], v), (p, w)]
 

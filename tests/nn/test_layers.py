@@ -1,10 +1,11 @@
 import copy
+import itertools
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from nn.layer_cases import CASES
 
@@ -98,6 +99,25 @@ def test_a_pooling_tie_goes_to_the_first_and_nan_propagates():
     np.testing.assert_array_equal(nn.max_pool2d(x, 2), [[[5, np.nan]]])
     slopes = ag.elementwise_grad(lambda x: nn.max_pool2d(x, 2))(x)
     np.testing.assert_array_equal(slopes, [[[0, 1, 0, 1], [0, 0, 0, 0]]])
+
+
+@given(size=st.integers(1, 5), kernel=st.integers(2, 4), dilation=st.integers(1, 3), seed=st.integers(0, 99))
+@example(size=2, kernel=2, dilation=3, seed=0)  # a window of nothing but padding
+def test_padding_never_wins_a_pooling_window(size, kernel, dilation, seed):
+    padding, span = kernel // 2, dilation * (kernel - 1) + 1
+    assume(span <= size + 2 * padding)
+    x = np.random.default_rng(seed).choice([-np.inf, 0, 1], (1, size, size), p=[0.8, 0.1, 0.1])
+    starts = range(-padding, size + padding - span + 1)
+    lines = [[i for i in range(start, start + span, dilation) if 0 <= i < size] for start in starts]
+    maxima, wins = [], np.zeros_like(x)
+    for rows, columns in itertools.product(lines, lines):
+        window = list(itertools.product([0], rows, columns))
+        maxima.append(max((x[pixel] for pixel in window), default=-np.inf))
+        if window:
+            wins[max(window, key=x.__getitem__)] += 1
+    pool = nn.MaxPool2d(kernel, 1, padding, dilation)
+    assert pool(x).ravel().tolist() == maxima
+    np.testing.assert_array_equal(ag.elementwise_grad(pool)(x), wins)
 
 
 @pytest.mark.filterwarnings("error")
