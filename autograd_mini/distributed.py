@@ -1,11 +1,15 @@
 """A loss and its gradient, summed over shards of data that stay on the workers of a Dask cluster."""
 
+import copy
 import itertools
 import pickle
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
 
 import autograd_mini as ag
 
@@ -29,7 +33,7 @@ def value_and_grad(f: Callable[..., Any], shards: Iterable[Any], client: Any) ->
         raise TypeError(f"f must be a function of (params, *shard), not {type(f).__name__}.")
     if hasattr(shards, "shape"):
         raise TypeError("shards must be a list of tuples of arrays. Split the data with np.array_split.")
-    loss = _Loss(uuid.uuid4().hex, f)
+    loss = _Loss(uuid.uuid4().hex, pickle.loads(dumps(f)))  # workers that are threads would share its arrays
     homes = itertools.cycle(sorted(client.nthreads()) or [None])
     held = [_place(loss, shard, client, home) for shard, home in zip(shards, homes)]
     if not held:
@@ -42,11 +46,15 @@ def value_and_grad(f: Callable[..., Any], shards: Iterable[Any], client: Any) ->
         # As bytes, because Dask would take the containers apart in search of tasks.
         futures = client.map(_evaluate, held, [dumps(params)] * len(held), key=_keys("gradient", len(held)))
         results = [flatten(result) for result in client.gather(futures)]
-        # In the order of the shards, whichever worker ran them and whenever it finished.
-        sums = [sum(terms[1:], terms[0]) for terms in zip(*(leaves for leaves, _ in results))]
+        sums = [_add_up(*terms) for terms in zip(*(leaves for leaves, _ in results))]
         return unflatten(results[0][1], sums)
 
     return value_and_gradient
+
+
+def _add_up(first: NDArray[Any], *others: NDArray[Any]) -> NDArray[Any]:
+    """In the order of the shards, whichever finished first, and with at least float64's precision."""
+    return sum(others, first.astype(np.promote_types(first.dtype, float))).astype(first.dtype)
 
 
 class _Loss:
@@ -87,6 +95,8 @@ def _place(loss: _Loss, shard: Any, client: Any, home: str | None) -> Any:
     parts = [shard] if whole else shard
     is_placed = any(isinstance(part, future) for part in parts)
     where = {} if is_placed or home is None else {"workers": home, "allow_other_workers": True}
+    # Dask sends an array's memory later, by when a generator of shards may have written the next one over it.
+    parts = [part if isinstance(part, future) else copy.deepcopy(part) for part in parts]
     parts = [client.compute(part, **where) if is_lazy(part) else part for part in parts]
     return client.submit(_hold, loss, whole, *parts, key=_keys("shard", 1)[0], **where)
 

@@ -79,6 +79,28 @@ def test_futures_and_delayed_objects_stand_for_shards_or_their_arrays(client):
     assert_is_the_whole_loss(value_and_grad(loss, iter(shards), client)(W))
 
 
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x[:],), lambda x: dask.delayed(np.copy)(x)])
+def test_a_generator_may_reuse_its_buffer(client, wrap):
+    def shards():
+        buffer = np.zeros(1000)
+        for i in range(7):
+            buffer[:] = i
+            yield wrap(buffer)
+
+    assert value_and_grad(lambda w, x: np.sum(w * x), shards(), client)(1.0) == (21_000, 21_000)
+
+
+def test_a_delayed_shard_may_be_built_on_a_future(client):
+    shards = (dask.delayed(np.negative)(client.scatter(np.full(2, i))) for i in range(3))
+    assert value_and_grad(lambda w, x: np.sum(w * x), shards, client)(1.0) == (-6, -6)
+
+
+def test_narrow_floats_are_added_accurately(client):
+    shards = [np.float16([term]) for term in (2048, 1, 1, 1, 1)]
+    value, slope = value_and_grad(lambda w, x: np.sum(w * x), shards, client)(np.float16(1))
+    assert (value, slope, slope.dtype) == (2052, 2052, np.float16)
+
+
 def test_a_bare_array_is_one_argument(client):
     total = value_and_grad(lambda w, X: np.sum(X @ w), [X[:20], client.scatter(X[20:])], client)
     np.testing.assert_allclose(total(W)[1], X.sum(axis=0), rtol=1e-12)
