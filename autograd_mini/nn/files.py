@@ -1,5 +1,6 @@
 """Saving and loading in safetensors. docs/models.md describes the format."""
 
+import copy
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import Tensor
 from ..extras import require
@@ -55,6 +57,11 @@ def load(obj: Any, path: FilePath) -> Any:
                 raise ValueError(
                     f"Cannot load {prefix[:-1] or type(obj).__name__} from {path}. {error}"
                 ) from None
+        for prefix, part in parts:
+            if isinstance(part, _Entry) and part.was_overwritten(saved[prefix + part.name]):
+                raise ValueError(
+                    f"{prefix}{part.name} shares memory with another entry here, but their values in {path} differ."
+                )
     except BaseException:
         for part, state, attributes in before:
             part.load_state_dict(state)
@@ -66,23 +73,30 @@ def load(obj: Any, path: FilePath) -> Any:
 class _Entry:
     """A Tensor, an array or a number in a dict, as a thing with a state."""
 
-    def __init__(self, holder: Any, key: Any) -> None:
+    def __init__(self, holder: dict[Any, Any], key: object) -> None:
         self.holder, self.key, self.name, self.original = holder, key, str(key), holder[key]
 
     def state_dict(self) -> dict[str, Any]:
-        return {self.name: self.original.numpy() if isinstance(self.original, Tensor) else self.original}
+        value = self.original
+        return {self.name: value.numpy() if isinstance(value, Tensor) else copy.copy(value)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_names([self.name] if self.name not in state else [], [])
-        value = state[self.name]
-        if isinstance(self.original, Tensor):
-            assign([(self.original, fitted(value, self.original, self.name))])
-        elif value is self.original:
-            self.holder[self.key] = value
-        elif isinstance(self.original, np.ndarray):
-            self.holder[self.key] = fitted(value, self.original, self.name)
-        else:  # a number, whose placeholder 0 says nothing about its type
+        value, target = state[self.name], self.original
+        if isinstance(target, Tensor) or (isinstance(target, np.ndarray) and target.flags.writeable):
+            assign([(target, fitted(value, target, self.name))])
+        elif isinstance(target, np.ndarray):
+            self.holder[self.key] = fitted(value, target, self.name)
+        elif isinstance(value, np.ndarray):  # for a number, whose placeholder 0 says nothing about its type
             self.holder[self.key] = fitted(value, np.zeros((), value.dtype), self.name).item()
+        else:
+            self.holder[self.key] = value
+
+    def was_overwritten(self, saved: NDArray[Any]) -> bool:
+        """Whether loading another entry, which shares this one's memory, has undone loading this one."""
+        now = self.state_dict()[self.name]
+        is_in_place = isinstance(now, np.ndarray) and self.holder[self.key] is self.original
+        return is_in_place and not np.array_equal(now, fitted(saved, now, self.name), equal_nan=True)
 
 
 def _parts(obj: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -135,14 +149,21 @@ def _read(path: FilePath) -> StateDict:
                 raise ValueError(
                     f"{path} has format version {version!r}, but this release reads version {VERSION}."
                 )
-            for name in file.keys():  # noqa: SIM118
-                dtype = file.get_slice(name).get_dtype()
-                if dtype.startswith(("BF", "F8", "F4", "F6_")):
+            dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            raw = dict(safetensors.deserialize(Path(path).read_bytes())) if "BF16" in dtypes.values() else {}
+            for name, dtype in dtypes.items():
+                if dtype.startswith(("F8", "F4", "F6_")):
                     raise ValueError(f"{name} in {path} is {dtype}, which NumPy lacks. Save it as float32.")
-                state[name] = file.get_tensor(name)
+                state[name] = _from_bfloat16(raw.pop(name)) if dtype == "BF16" else file.get_tensor(name)
         state.streams = json.loads(metadata.get(STREAMS_KEY, "{}"))
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated, damaged or not a safetensors file ({error}).") from None
     if not isinstance(state.streams, dict):
         raise ValueError(f"{path} is damaged: {STREAMS_KEY} is not a JSON object.")
     return state
+
+
+def _from_bfloat16(raw: Mapping[str, Any]) -> NDArray[np.float32]:
+    """NumPy has no bfloat16, but it is just the upper half of a float32."""
+    bits = np.frombuffer(raw["data"], "<u2").astype(np.uint32) << 16
+    return bits.view(np.float32).reshape(raw["shape"])

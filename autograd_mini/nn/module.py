@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from .. import Tensor, no_grad
 from .inputs import Array
 from .randomness import Stream
-from .state import StateDict, assign, check_names, fitted, zero_grad
+from .state import StateDict, assign, check_names, fitted, is_optional, zero_grad
 
 
 class Parameter(Tensor):
@@ -148,7 +148,7 @@ class Module:
                         f"{name} is shared here, but the saved state has different values for it."
                     )
         unmatched = IncompatibleKeys(
-            [name for name, tensor in tensors.items() if id(tensor) not in updates],
+            [name for name, tensor in tensors.items() if id(tensor) not in updates and not is_optional(name)],
             [name for name in state if name not in tensors],
         )
         if strict:

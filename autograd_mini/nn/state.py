@@ -22,7 +22,7 @@ class StateDict(dict[str, NDArray[Any]]):
         return copy.copy(self)
 
     def load_state_dict(self, state: "StateDict") -> None:
-        self.update(matched(state, self))
+        self.update(matched({name: self[name] for name in filter(is_optional, self)} | state, self))
         self.streams = state.streams
 
 
@@ -35,13 +35,20 @@ def fitted(value: Any, like: Any, name: str) -> NDArray[Any]:
         raise TypeError(f"{name}: {error}") from None
     if array.shape != like.shape:
         raise ValueError(f"{name} has shape {array.shape} in the saved state, but {like.shape} here.")
-    if not np.can_cast(array.dtype, like.dtype, "same_kind"):
+    # Converting a whole file to half precision turns its counts into floats too.
+    is_whole = array.dtype.kind == "f" and like.dtype.kind in "iu" and np.all(array == np.floor(array))
+    if not (is_whole or np.can_cast(array.dtype, like.dtype, "same_kind")):
         raise ValueError(f"{name} has dtype {array.dtype} in the saved state, but {like.dtype} here.")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         cast = array.astype(like.dtype)
     if np.any(np.isinf(cast) != np.isinf(array) if cast.dtype.kind in "fc" else cast != array):
         raise ValueError(f"{name} has saved values that are too large for {like.dtype}.")
     return cast
+
+
+def is_optional(name: str) -> bool:
+    """Many published weights lack batch norm's count of batches, and PyTorch loads them all the same."""
+    return name.rpartition(".")[2] == "num_batches_tracked"
 
 
 def check_names(missing: Collection[str], unexpected: Collection[str]) -> None:
@@ -62,7 +69,7 @@ def matched(state: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, N
     return {name: fitted(state[name], like, name) for name, like in current.items()}
 
 
-def assign(updates: Collection[tuple[Tensor, Any]]) -> None:
+def assign(updates: Collection[tuple[Tensor | NDArray[Any], Any]]) -> None:
     """Write values that were all worked out beforehand, so that an error leaves nothing half done."""
     with no_grad():
         for tensor, value in updates:

@@ -102,8 +102,55 @@ def test_weights_move_to_and_from_pytorch(path):
     nn.load(ours, path)
     np.testing.assert_allclose(theirs.double()(torch.tensor(X)).detach(), ours(X).numpy(), atol=1e-12)
     save_file(theirs.bfloat16().state_dict(), path)
-    with pytest.raises(ValueError, match="BF16, which NumPy lacks"):
-        nn.load(ours, path)
+    nn.load(ours, path)
+    np.testing.assert_allclose(theirs.double()(torch.tensor(X)).detach(), ours(X).numpy(), atol=1e-12)
+
+
+def write_raw(path, **tensors):
+    """A safetensors file from each name's (dtype, shape, bytes), for dtypes that NumPy cannot write."""
+    header, data = {}, b""
+    for name, (dtype, shape, content) in tensors.items():
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [len(data), len(data := data + content)],
+        }
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def test_bfloat16_is_read_exactly(path):
+    weight = np.array([0x3F80, 0xC049, 0x0001, 0xFF80], "<u2").tobytes()
+    write_raw(path, weight=("BF16", [2, 2], weight), bias=("F32", [2], np.array([5, 6], "<f4").tobytes()))
+    layer = nn.load(nn.Linear(2, 2), path)
+    assert (layer.weight.tolist(), layer.bias.tolist()) == ([[1, -3.140625], [2**-133, -np.inf]], [5, 6])
+    write_raw(path, weight=("F8_E4M3", [1, 1], b"8"))
+    with pytest.raises(ValueError, match="F8_E4M3, which NumPy lacks"):
+        nn.load(nn.Linear(1, 1, bias=False), path)
+
+
+@pytest.mark.parametrize("count", [None, np.float16(7)])
+def test_the_count_of_batches_may_be_missing_or_a_float(path, count):
+    state = cnn().state_dict()
+    del state["1.num_batches_tracked"]
+    counts = {} if count is None else {"1.num_batches_tracked": np.array(count)}
+    safetensors.numpy.save_file(state | counts, path)
+    for loaded in nn.load(cnn(), path).state_dict(), nn.load(cnn().state_dict(), path):
+        assert loaded.pop("1.num_batches_tracked") == (count or 0)
+        np.testing.assert_equal(dict(loaded), dict(state))
+
+
+def test_arrays_are_filled_in_place_or_not_at_all(path):
+    nn.save({"a": np.arange(2.0), "b": np.ones(2)}, path)
+    table = np.zeros((2, 2), np.float32)
+    with pytest.raises(ValueError, match="lacks 'c'"):
+        nn.load({"a": table[0], "c": 0}, path)
+    with pytest.raises(ValueError, match="a shares memory"):
+        nn.load({"a": table[0], "b": table[:, 0]}, path)
+    assert not table.any()
+    nn.load({"a": table[:, 0], "b": table[:, 1]}, path)
+    assert table.tolist() == [[0, 1], [1, 1]]
+    assert nn.load({"a": np.broadcast_to(0.0, 2)}, path)["a"].tolist() == [0, 1]  # read-only, so replaced
 
 
 def test_dicts_nest_hold_values_and_may_be_loaded_in_part(path):
