@@ -8,9 +8,10 @@ from .convolution import AvgPool2d, Conv2d, MaxPool2d
 from .data import Minibatches
 from .files import load, save
 from .functional import *  # noqa: F403
-from .layers import Dropout, Embedding, Flatten, Linear
+from .layers import Embedding, Flatten, Linear
 from .losses import BCEWithLogitsLoss, CrossEntropyLoss, MSELoss
 from .module import Buffer, Module, ModuleList, Parameter, Sequential
+from .noise import Dropout, Generator
 from .normalization import BatchNorm, BatchNorm1d, BatchNorm2d, LayerNorm
 from .randomness import seed
 from .utils import clip_grad_norm_, clip_grad_value_
@@ -25,6 +26,6 @@ __all__ = [
     "BatchNorm", "BatchNorm1d", "BatchNorm2d", "LayerNorm",
     "GELU", "Identity", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
     "BCEWithLogitsLoss", "CrossEntropyLoss", "MSELoss",
-    "Minibatches", "clip_grad_norm_", "clip_grad_value_", "load", "save", "seed",
+    "Generator", "Minibatches", "clip_grad_norm_", "clip_grad_value_", "load", "save", "seed",
 ]  # fmt: skip
 __all__ += functional.__all__

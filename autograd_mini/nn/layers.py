@@ -1,4 +1,4 @@
-"""Linear maps, look-ups, reshaping and dropout. A layer with a dtype converts its input to it."""
+"""Linear maps, look-ups and reshaping. A layer with a dtype converts its input to it."""
 
 import math
 
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from ..ops.softmax import in_range
 from .inputs import Array, float_dtype, floating, numeric, whole
 from .module import Module, Parameter
-from .randomness import Stream, generator, new_key
+from .randomness import generator
 
 
 def weight_and_bias(
@@ -91,19 +91,3 @@ class Flatten(Module):
         if start >= end:
             raise ValueError(f"Flatten's start_dim comes after its end_dim for shape {x.shape}.")
         return x.reshape(*x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:])
-
-
-class Dropout(Module):
-    """While training, zero each entry with probability `p` and scale the others by 1 / (1 − p)."""
-
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"Dropout's p must be between 0 and 1, not {p}.")
-        self.p = p
-        self.stream = Stream([new_key(), 0], dtype=np.int64)
-
-    def forward(self, x: Array) -> Array:
-        x, kept = floating(x), 1 - float(self.p)
-        if not self.training or kept == 1:
-            return x
-        return np.where(self.stream.bernoulli(x.shape, kept), x * (1 / kept if kept else 0), 0)

@@ -1,11 +1,15 @@
 """Where initial weights, dropout masks and shuffles come from."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import Tensor, defop
+
+Shape = tuple[int, ...]
+Sampler = Callable[[np.random.Generator, Shape, Any], ArrayLike]
 
 generator = np.random.Generator(np.random.PCG64())
 
@@ -25,15 +29,22 @@ def keyed(key: int, count: int) -> np.random.Generator:
 
 
 @defop
-def _bernoulli(stream: NDArray[Any], shape: tuple[int, ...], p: float) -> NDArray[Any]:
-    return np.asarray(keyed(*stream).random(shape, np.float32) < p)
+def _draw(stream: NDArray[np.int64], sample: Sampler, shape: Shape, setting: object) -> NDArray[Any]:
+    return np.asarray(sample(keyed(*stream), shape, setting))
 
 
 class Stream(Tensor):
     """A key and a count of draws. Being a Tensor, it advances inside a compiled step too."""
 
-    def bernoulli(self, shape: tuple[int, ...], p: float) -> Any:
-        """A fresh mask, each entry of which is true with probability `p`."""
-        mask = _bernoulli(self, shape=shape, p=p)
+    def __init__(self, key: int) -> None:
+        super().__init__([key, 0], dtype=np.int64)
+
+    def draw(self, sample: Sampler, shape: Shape, setting: object) -> Tensor:
+        """`sample(rng, shape, setting)` with a NumPy generator that no other draw has had."""
+        values: Tensor = _draw(self, sample=sample, shape=shape, setting=setting)
         self[...] = self + np.array([0, 1])
-        return mask
+        return values
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Stream":
+        """People stack blocks by copying one, and each needs noise of its own. Pickling keeps the stream."""
+        return Stream(new_key())

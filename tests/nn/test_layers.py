@@ -1,6 +1,7 @@
 import copy
 import itertools
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def test_gradcheck(case, training):
 
 def test_gradcheck_of_dropout():
     layer = nn.Dropout(0.4)
-    gradcheck(lambda x: copy.deepcopy(layer)(x), np.linspace(-1, 1, 12), order=2)
+    gradcheck(lambda x: pickle.loads(pickle.dumps(layer))(x), np.linspace(-1, 1, 12), order=2)
 
 
 @pytest.mark.parametrize("loss", [nn.MSELoss, nn.BCEWithLogitsLoss, nn.CrossEntropyLoss])
@@ -155,7 +156,7 @@ def test_dropout_draws_afresh_keeps_the_mean_and_rests_in_eval():
 
 def test_checkpoint_neither_redraws_dropout_nor_counts_a_batch_twice():
     model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout())
-    twin, x = copy.deepcopy(model), np.random.default_rng(0).normal(size=(5, 3))
+    twin, x = pickle.loads(pickle.dumps(model)), np.random.default_rng(0).normal(size=(5, 3))
     np.sin(model(x)).sum().backward()
     np.sin(ag.checkpoint(twin)(Tensor(x))).sum().backward()
     np.testing.assert_allclose(twin[0].weight.grad, model[0].weight.grad, atol=1e-12)
