@@ -1,15 +1,37 @@
 """Neural-network functions and layers, under PyTorch's names."""
 
+from ..ops.activations import relu, sigmoid, softplus
+from ..ops.softmax import log_softmax, logsumexp, softmax
 from . import functional as functional
 from . import init as init
 from . import utils as utils
-from .activations import GELU, Identity, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
-from .convolution import AvgPool2d, Conv2d, MaxPool2d
+from .activations import (
+    GELU,
+    Identity,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+    gelu,
+    leaky_relu,
+    silu,
+)
+from .convolution import AvgPool2d, Conv2d, MaxPool2d, avg_pool2d, conv2d, max_pool2d
 from .data import Minibatches
 from .files import load, save
-from .functional import *  # noqa: F403
-from .layers import Embedding, Flatten, Linear
-from .losses import BCEWithLogitsLoss, CrossEntropyLoss, MSELoss
+from .layers import Embedding, Flatten, Linear, linear
+from .losses import (
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    MSELoss,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    mse_loss,
+)
 from .module import Buffer, Module, ModuleList, Parameter, Sequential
 from .noise import Dropout, Generator
 from .normalization import BatchNorm, BatchNorm1d, BatchNorm2d, LayerNorm
@@ -27,5 +49,7 @@ __all__ = [
     "GELU", "Identity", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
     "BCEWithLogitsLoss", "CrossEntropyLoss", "MSELoss",
     "Generator", "Minibatches", "clip_grad_norm_", "clip_grad_value_", "load", "save", "seed",
+    "avg_pool2d", "conv2d", "linear", "max_pool2d",
+    "gelu", "leaky_relu", "log_softmax", "logsumexp", "relu", "sigmoid", "silu", "softmax", "softplus",
+    "binary_cross_entropy_with_logits", "cross_entropy", "mse_loss",
 ]  # fmt: skip
-__all__ += functional.__all__

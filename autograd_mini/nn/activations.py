@@ -77,16 +77,26 @@ class GELU(Module):
         return gelu(x, self.approximate)
 
 
+def stated_axis(x: Array, axis: int | None) -> int:
+    """A softmax's axis. It goes without saying only where PyTorch's default is the last axis too."""
+    if axis is None and np.ndim(x) > 2:
+        raise ValueError(
+            f"Say which axis of shape {np.shape(x)} the softmax is over, such as axis=-1 for the last. "
+            f"PyTorch would take axis {0 if np.ndim(x) == 3 else 1}."
+        )
+    return -1 if axis is None else axis
+
+
 class _AlongAxis(Module):
-    def __init__(self, axis: int = -1, *, dim: int | None = None) -> None:
+    def __init__(self, axis: int | None = None, *, dim: int | None = None) -> None:
         self.axis = axis if dim is None else dim
 
 
 class Softmax(_AlongAxis):
     def forward(self, x: Array) -> Array:
-        return softmax(x, self.axis)
+        return softmax(x, stated_axis(x, self.axis))
 
 
 class LogSoftmax(_AlongAxis):
     def forward(self, x: Array) -> Array:
-        return log_softmax(x, self.axis)
+        return log_softmax(x, stated_axis(x, self.axis))

@@ -1,9 +1,17 @@
-"""The functions of `nn` on their own, for `import autograd_mini.nn.functional as F`."""
+"""The functions of `nn` for `import autograd_mini.nn.functional as F`, the spelling of code ported from PyTorch.
 
+Three of them differ from those in `nn`, so that they never silently read another axis than PyTorch would.
+"""
+
+import numpy as np
+
+from ..ops import softmax as _softmax
 from ..ops.activations import relu, sigmoid, softplus
-from ..ops.softmax import cross_entropy, log_softmax, logsumexp, softmax
-from .activations import gelu, leaky_relu, silu
+from ..ops.softmax import logsumexp
+from . import losses
+from .activations import gelu, leaky_relu, silu, stated_axis
 from .convolution import avg_pool2d, conv2d, max_pool2d
+from .inputs import Array
 from .layers import linear
 from .losses import binary_cross_entropy_with_logits, mse_loss
 
@@ -25,3 +33,48 @@ __all__ = [
     "softmax",
     "softplus",
 ]
+
+
+def softmax(x: Array, axis: int | None = None, *, dim: int | None = None) -> Array:
+    """`nn.softmax`, which needs to be told the axis if `x` has more than two."""
+    return _softmax.softmax(x, stated_axis(x, axis if dim is None else dim))
+
+
+def log_softmax(x: Array, axis: int | None = None, *, dim: int | None = None) -> Array:
+    """`nn.log_softmax`, which needs to be told the axis if `x` has more than two."""
+    return _softmax.log_softmax(x, stated_axis(x, axis if dim is None else dim))
+
+
+def cross_entropy(
+    logits: Array,
+    target: Array,
+    reduction: str = "mean",
+    axis: int | None = None,
+    *,
+    weight: Array = None,
+    ignore_index: int | None = -100,
+    label_smoothing: float = 0.0,
+) -> Array:
+    """`nn.cross_entropy`, with the classes on axis 1 or on the last, whichever alone fits the target's shape."""
+    if axis is None:
+        axis = _class_axis(np.shape(logits), np.shape(target))
+    return losses.cross_entropy(
+        logits,
+        target,
+        reduction,
+        axis,
+        weight=weight,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+    )
+
+
+def _class_axis(logits: tuple[int, ...], target: tuple[int, ...]) -> int:
+    if len(logits) < 3 or target not in (logits, logits[:1] + logits[2:]):
+        return -1
+    if target not in (logits, logits[:-1]):
+        return 1
+    raise ValueError(
+        f"With logits {logits} and a target {target}, the classes could be on axis 1, as in PyTorch, "
+        "or on the last axis. Pass axis=1 or axis=-1."
+    )

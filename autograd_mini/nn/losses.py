@@ -1,59 +1,188 @@
 """Losses. `reduction` is "mean", "sum" or "none", and a target is never broadcast."""
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
+from ..ops import softmax
 from ..ops.activations import logistic_loss
-from ..ops.softmax import cross_entropy
-from .inputs import Array, floating, widened
-from .module import Module
+from .inputs import Array, floating, numeric, widened
+from .module import Buffer, Module
 
 
-def _paired(prediction: Array, target: Array) -> tuple[Array, Array]:
-    prediction = widened(prediction)
+def _target_for(prediction: Array, target: Array) -> Array:
     target = floating(target, prediction.dtype)
     if target.shape != prediction.shape:
         raise ValueError(
             f"The target has shape {target.shape}, but the prediction has {prediction.shape}. "
             "Reshape one of them: broadcasting would compare the wrong pairs."
         )
-    return prediction, target
+    return target
+
+
+def _check_reduction(reduction: str) -> None:
+    if not isinstance(reduction, str):  # PyTorch takes weights in this position
+        raise TypeError("reduction must be 'mean', 'sum' or 'none'. Pass weights by keyword, as weight=.")
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+    _check_reduction(reduction)
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
 def mse_loss(prediction: Array, target: Array, reduction: str = "mean") -> Array:
     """(prediction − target)²."""
-    x = floating(prediction)
-    return floating(_reduced(np.square(np.subtract(*_paired(x, target))), reduction), x.dtype)
+    prediction = floating(prediction)
+    x = widened(prediction)
+    return floating(_reduced(np.square(x - _target_for(x, target)), reduction), prediction.dtype)
 
 
-def binary_cross_entropy_with_logits(logits: Array, target: Array, reduction: str = "mean") -> Array:
-    """−d log p − (1 − d) log(1 − p) with p = sigmoid(logits), accurate for logits of any size."""
-    x = floating(logits)
-    return floating(_reduced(logistic_loss(*_paired(x, target)), reduction), x.dtype)
+def binary_cross_entropy_with_logits(
+    logits: Array, target: Array, reduction: str = "mean", *, weight: Array = None, pos_weight: Array = None
+) -> Array:
+    """−weight · (pos_weight · d log p + (1 − d) log(1 − p)) with p = sigmoid(logits), for logits of any size."""
+    logits = floating(logits)
+    x = widened(logits)
+    d = _target_for(x, target)
+    if pos_weight is None:
+        losses = logistic_loss(x, d)
+    else:
+        positive = _weights_for(x, pos_weight, "pos_weight") * d
+        losses = _weighted(positive, logistic_loss(x, 1.0)) + _weighted(1 - d, logistic_loss(x, 0.0))
+    if weight is not None:
+        losses = _weighted(_weights_for(x, weight, "weight"), losses)
+    return floating(_reduced(losses, reduction), logits.dtype)
 
 
-class _Loss(Module):
+def _weights_for(x: Array, weight: Array, name: str) -> Array:
+    weight = floating(weight, x.dtype)
+    if weight.ndim > x.ndim or any(n not in (1, m) for n, m in zip(weight.shape[::-1], x.shape[::-1])):
+        raise ValueError(f"{name} of shape {weight.shape} does not broadcast to the logits' {x.shape}.")
+    return weight
+
+
+def _weighted(weight: Array, losses: Array) -> Array:
+    """Their product, where an infinite loss of no weight counts for nothing."""
+    return weight * np.where((weight == 0) & (losses == np.inf), 0, losses)
+
+
+def cross_entropy(
+    logits: Array,
+    target: Array,
+    reduction: str = "mean",
+    axis: int = -1,
+    *,
+    weight: Array = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Array:
+    """C = −Σᵢ dᵢ log pᵢ with p = softmax(logits), whose gradient is δ = p Σd − d.
+
+    `target` is class indices, or weights d shaped like the logits. As in PyTorch, `label_smoothing` spreads that
+    share of d over all classes, `weight` then scales d by class, and examples of class `ignore_index` are left
+    out. With class indices, "mean" divides by the total weight of the examples' classes.
+    """
+    _check_reduction(reduction)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
+    logits, target = floating(logits), numeric(target)
+    x, axis = widened(logits), normalize_axis_index(axis, logits.ndim)
+    classes = x.shape[axis]
+    if classes < 2:
+        raise ValueError(
+            f"The class axis has length {classes}, so the loss is constant. Use a binary cross-entropy."
+        )
+    if weight is not None:
+        weight = floating(weight, x.dtype)
+        if weight.shape != (classes,):
+            raise ValueError(
+                f"weight needs one entry for each of {classes} classes, not shape {weight.shape}."
+            )
+    if target.shape == x.shape:
+        if ignore_index is not None and ignore_index >= 0:
+            raise ValueError("ignore_index needs a target of class indices, not one shaped like the logits.")
+        d = _adjusted(floating(target, x.dtype), axis, weight, float(label_smoothing))
+        loss = softmax.cross_entropy(x, d, reduction, axis)
+    elif target.shape != x.shape[:axis] + x.shape[axis + 1 :]:
+        raise ValueError(
+            f"A target of shape {target.shape} is neither class indices nor weights for logits {x.shape}."
+        )
+    elif target.dtype.kind not in "iub":
+        raise TypeError(f"Class indices must be integers, not {target.dtype}. Use target.astype(int).")
+    elif weight is None and ignore_index is None and not label_smoothing:
+        loss = softmax.cross_entropy(x, target, reduction, axis)
+    else:
+        losses, weights = _losses_and_weights(x, target, axis, weight, ignore_index, float(label_smoothing))
+        loss = losses.sum() / weights.sum() if reduction == "mean" else _reduced(losses, reduction)
+    return loss if x is logits else loss.astype(logits.dtype)
+
+
+def _adjusted(d: Array, axis: int, weight: Array, smoothing: float) -> Array:
+    if smoothing:
+        d = (1 - smoothing) * d + smoothing / d.shape[axis]
+    return d if weight is None else d * weight.reshape(-1, *[1] * (d.ndim - axis - 1))
+
+
+def _losses_and_weights(
+    x: Array, labels: Array, axis: int, weight: Array, ignore_index: int | None, smoothing: float
+) -> tuple[Array, Array]:
+    """Each example's loss, and what it counts for in a mean."""
+    labels = labels.astype(np.int64)
+    counted = np.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
+    labels = np.where(counted, labels, 0)
+    if weight is None and not smoothing:
+        losses, weights = softmax.cross_entropy(x, labels, "none", axis), counted.astype(x.dtype)
+    else:
+        hot = softmax.apply(softmax._one_hot, labels, classes=x.shape[axis], axis=axis).astype(x.dtype)
+        losses = softmax.cross_entropy(x, _adjusted(hot, axis, weight, smoothing), "none", axis)
+        weights = _adjusted(hot, axis, weight, 0).sum(axis) * counted
+    return np.where(counted, losses, 0), weights
+
+
+class MSELoss(Module):
     def __init__(self, *, reduction: str = "mean") -> None:
         self.reduction = reduction
 
-
-class MSELoss(_Loss):
     def forward(self, prediction: Array, target: Array) -> Array:
         return mse_loss(prediction, target, self.reduction)
 
 
-class BCEWithLogitsLoss(_Loss):
+def _buffer(weight: Array) -> Buffer | None:
+    return None if weight is None else Buffer(floating(weight))
+
+
+class BCEWithLogitsLoss(Module):
+    def __init__(self, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None) -> None:
+        self.weight, self.pos_weight, self.reduction = _buffer(weight), _buffer(pos_weight), reduction
+
     def forward(self, logits: Array, target: Array) -> Array:
-        return binary_cross_entropy_with_logits(logits, target, self.reduction)
+        return binary_cross_entropy_with_logits(
+            logits, target, self.reduction, weight=self.weight, pos_weight=self.pos_weight
+        )
 
 
-class CrossEntropyLoss(_Loss):
+class CrossEntropyLoss(Module):
     """`cross_entropy` with the classes where PyTorch has them: logits are (C,), (N, C) or (N, C, ...)."""
 
+    def __init__(
+        self,
+        weight: Array = None,
+        *,
+        ignore_index: int | None = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        self.weight, self.ignore_index = _buffer(weight), ignore_index
+        self.reduction, self.label_smoothing = reduction, label_smoothing
+
     def forward(self, logits: Array, target: Array) -> Array:
-        return cross_entropy(logits, target, self.reduction, axis=1 if np.ndim(logits) > 1 else 0)
+        return cross_entropy(
+            logits,
+            target,
+            self.reduction,
+            axis=1 if np.ndim(logits) > 1 else 0,
+            weight=self.weight,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+        )

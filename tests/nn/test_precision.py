@@ -48,6 +48,13 @@ def test_float16_average_pooling(run):
     assert_rounds_to(run(nn.AvgPool2d(3))(np.full((1, 3, 3), 30_000, HALF)), [[[30_000]]])
 
 
+@pytest.mark.parametrize("loss", [nn.cross_entropy, nn.binary_cross_entropy_with_logits])
+def test_float16_cross_entropies_over_many_examples(run, loss):
+    x, d = np.tile(HALF([0, 8]), (10_000, 1)), np.tile([1, 0], (10_000, 1))
+    for narrow, wide in zip(run(ag.value_and_grad(loss))(x, d), ag.value_and_grad(loss)(x.astype(float), d)):
+        assert_rounds_to(narrow, wide)
+
+
 def test_float16_squared_error(run):
     x, target = np.zeros(100_000, HALF), np.zeros(100_000)
     target[0] = 70_000

@@ -63,6 +63,28 @@ def test_loss(name, reduction):
         compare(*losses, rng.normal(size=(4, 3, 3)), rng.integers(3, size=(4, 3)))
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_options_of_the_cross_entropies(reduction, smoothing, weighted):
+    def both(name, **options):
+        options["reduction"] = reduction
+        theirs = {key: torch.tensor(v) if isinstance(v, np.ndarray) else v for key, v in options.items()}
+        return getattr(nn, name)(**options), getattr(torch.nn, name)(**theirs)
+
+    rng = np.random.default_rng(0)
+    x, d, labels = 5 * rng.normal(size=(4, 3, 2)), rng.random((4, 3, 2)), rng.integers(3, size=(4, 2))
+    options = {"weight": rng.random(3) if weighted else None, "label_smoothing": smoothing}
+    compare(*both("CrossEntropyLoss", **options), x, d)
+    compare(*both("CrossEntropyLoss", **options), x, np.where(labels == 0, -100, labels))
+    compare(*both("CrossEntropyLoss", **options, ignore_index=1), x, labels)
+    losses = both(
+        "BCEWithLogitsLoss", weight=rng.random((3, 1)) if weighted else None, pos_weight=rng.random(2)
+    )
+    compare(*losses, x, d)
+    assert_same_weights(*losses)
+
+
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS, ids=str)
 @pytest.mark.parametrize("norm_type", [None, 2, np.inf])
 def test_twenty_steps(name, options, norm_type):
