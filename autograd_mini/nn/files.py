@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import Tensor
 from ..extras import require
 from .state import StateDict, assign, check_names, fitted
 
-VERSION = "1"
+VERSIONS = ("1", "2")
 VERSION_KEY = "autograd_mini.version"
 STREAMS_KEY = "autograd_mini.streams"
+INTEGERS_KEY = "autograd_mini.integers"
 
 FilePath = str | os.PathLike[str]
 
@@ -27,16 +28,21 @@ def save(obj: Any, path: FilePath) -> None:
 
     Whatever happens on the way, `path` holds either the previous file or the new one, whole.
     """
-    arrays = StateDict()
+    values = StateDict()
     for prefix, part in _parts(obj):
         state = part.state_dict()
-        arrays.streams |= {prefix + name: value for name, value in getattr(state, "streams", {}).items()}
+        values.streams |= {prefix + name: value for name, value in getattr(state, "streams", {}).items()}
         for name, value in state.items():
-            if prefix + name in arrays or prefix + name == "__metadata__":
+            if prefix + name in values or prefix + name == "__metadata__":
                 raise ValueError(f"The name {prefix + name!r} is taken, so its value cannot be saved.")
-            # safetensors writes an array's memory as it lies, whatever the strides.
-            arrays[prefix + name] = np.asarray(Tensor(value).numpy(), order="C")
-    metadata = {VERSION_KEY: VERSION, STREAMS_KEY: json.dumps(arrays.streams)}
+            values[prefix + name] = value
+    integers = {
+        name: hex(n) for name, n in values.items() if isinstance(n, int) and not -(2**63) <= n < 2**64
+    }
+    arrays = {name: _array(name, value) for name, value in values.items() if name not in integers}
+    metadata = {VERSION_KEY: "1", STREAMS_KEY: json.dumps(values.streams)}
+    if integers:  # which is all that version 2 adds, so that other files stay readable by older releases
+        metadata |= {VERSION_KEY: "2", INTEGERS_KEY: json.dumps(integers)}
     _replace(Path(path).resolve(), require("safetensors.numpy", "io").save(arrays, metadata))
 
 
@@ -120,6 +126,14 @@ def _under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
 
 
+def _array(name: str, value: ArrayLike | Tensor) -> NDArray[Any]:
+    if not isinstance(value, Tensor) and np.asarray(value).dtype == object:
+        raise TypeError(
+            f"{name} holds Python objects, which cannot be saved exactly. Give it a numeric dtype."
+        )
+    return np.asarray(Tensor(value).numpy(), order="C")  # safetensors writes the memory, whatever the strides
+
+
 def _replace(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file():
         raise ValueError(f"Cannot save to {path}, which is not a regular file.")
@@ -145,9 +159,9 @@ def _read(path: FilePath) -> StateDict:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            if (version := metadata.get(VERSION_KEY, VERSION)) != VERSION:
+            if (version := metadata.get(VERSION_KEY, "1")) not in VERSIONS:
                 raise ValueError(
-                    f"{path} has format version {version!r}, but this release reads version {VERSION}."
+                    f"{path} has format version {version!r}, but this release reads {' and '.join(VERSIONS)}."
                 )
             dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
             raw = dict(safetensors.deserialize(Path(path).read_bytes())) if "BF16" in dtypes.values() else {}
@@ -155,11 +169,14 @@ def _read(path: FilePath) -> StateDict:
                 if dtype.startswith(("F8", "F4", "F6_")):
                     raise ValueError(f"{name} in {path} is {dtype}, which NumPy lacks. Save it as float32.")
                 state[name] = _from_bfloat16(raw.pop(name)) if dtype == "BF16" else file.get_tensor(name)
-        state.streams = json.loads(metadata.get(STREAMS_KEY, "{}"))
-    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+    except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, damaged or not a safetensors file ({error}).") from None
-    if not isinstance(state.streams, dict):
-        raise ValueError(f"{path} is damaged: {STREAMS_KEY} is not a JSON object.")
+    try:
+        streams, integers = (json.loads(metadata.get(key, "{}")) for key in (STREAMS_KEY, INTEGERS_KEY))
+        state.streams = {**streams}
+        state.update({name: int(digits, 16) for name, digits in {**integers}.items()})
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The metadata of {path} is damaged ({error}).") from None
     return state
 
 

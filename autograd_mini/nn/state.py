@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .. import Tensor, no_grad
 
 
-class StateDict(dict[str, NDArray[Any]]):
+class StateDict(dict[str, Any]):
     """Arrays under PyTorch's names. Dropout's state, for which PyTorch has no name, rides in `streams`."""
 
     def __init__(self, *args: Any) -> None:

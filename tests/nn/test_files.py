@@ -77,6 +77,22 @@ def test_version_1_files_still_load():
     assert len(list(batches)) == 2
 
 
+def test_version_2_files_still_load():
+    run = nn.load({"big": 0, "epoch": 0, "rng": nn.Generator()}, HERE / "version_2.safetensors")
+    assert (run["big"], run["epoch"], run["rng"].stream.tolist()) == (-(2**100) - 1, 3, [42, 7])
+
+
+@pytest.mark.parametrize(
+    "n", [2**53 + 1, -(2**63), 2**64 - 1, -(2**63) - 1, 2**64 + 1, 7**9000], ids=int.bit_length
+)
+def test_integers_of_any_size_are_exact(path, n):
+    nn.save({"rng": {"state": n}}, path)
+    loaded = nn.load({"rng": {"state": 2**100}}, path)["rng"]["state"]
+    assert type(loaded) is int and loaded == n
+    with safetensors.safe_open(path, "numpy") as file:
+        assert file.metadata()["autograd_mini.version"] == ("1" if file.keys() else "2")
+
+
 def test_the_file_is_plain_safetensors_with_a_version(path):
     model = cnn()
     with ag.no_grad():
@@ -175,7 +191,8 @@ def rewritten(path, arrays=(), metadata=()):
         (lambda path: os.truncate(path, path.stat().st_size - 1), "truncated"),
         (lambda path: path.write_bytes(b"PK\x03\x04 as torch.save writes"), "not a safetensors file"),
         (lambda path: path.unlink(), "No such file.*run.safetensors"),
-        (lambda path: rewritten(path, metadata={"autograd_mini.version": "2"}), "format version '2'"),
+        (lambda path: rewritten(path, metadata={"autograd_mini.version": "3"}), "format version '3'"),
+        (lambda path: rewritten(path, metadata={"autograd_mini.integers": '{"steps": "z"}'}), "damaged"),
         (lambda path: rewritten(path, metadata={"autograd_mini.streams": "{"}), "damaged"),
         (lambda path: rewritten(path, metadata={"autograd_mini.streams": "[]"}), "damaged"),
         (
@@ -204,6 +221,7 @@ def test_a_bad_file_names_the_cause_and_changes_nothing(path, damage, message):
     [
         ("model.safetensors", "the first argument is a str"),
         ({"run": {"notes": "text"}}, "run.notes is a str"),
+        ({"rows": np.array([2**70 + 1])}, "rows holds Python objects"),
         ({"a.b": 1, "a": {"b": 2}}, "'a.b' is taken"),
         ({"__metadata__": 1}, "is taken"),
     ],
