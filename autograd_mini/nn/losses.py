@@ -118,10 +118,14 @@ def cross_entropy(
     return loss if x is logits else loss.astype(logits.dtype)
 
 
+def _along(vector: Array, axis: int, ndim: int) -> Array:
+    return vector.reshape(-1, *[1] * (ndim - axis - 1))
+
+
 def _adjusted(d: Array, axis: int, weight: Array, smoothing: float) -> Array:
     if smoothing:
         d = (1 - smoothing) * d + smoothing / d.shape[axis]
-    return d if weight is None else d * weight.reshape(-1, *[1] * (d.ndim - axis - 1))
+    return d if weight is None else d * _along(weight, axis, d.ndim)
 
 
 def _losses_and_weights(
@@ -134,7 +138,8 @@ def _losses_and_weights(
     if weight is None and not smoothing:
         losses, weights = softmax.cross_entropy(x, labels, "none", axis), counted.astype(x.dtype)
     else:
-        hot = softmax.apply(softmax._one_hot, labels, classes=x.shape[axis], axis=axis).astype(x.dtype)
+        classes = _along(np.arange(x.shape[axis]), axis, x.ndim)
+        hot = (np.expand_dims(softmax.in_range(labels, classes.size), axis) == classes).astype(x.dtype)
         losses = softmax.cross_entropy(x, _adjusted(hot, axis, weight, smoothing), "none", axis)
         weights = _adjusted(hot, axis, weight, 0).sum(axis) * counted
     return np.where(counted, losses, 0), weights
