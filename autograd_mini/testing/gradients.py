@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,26 @@ def _random(rng: np.random.Generator, *shape: int) -> Array:
     return np.copysign(rng.uniform(0.4, 0.9, shape), rng.normal(size=shape))
 
 
+@contextmanager
+def _rules_on_tensors() -> Iterator[None]:
+    """For rules that have already run on arrays. NumPy reports `array[i] = tensor` as a ValueError of its own."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise NotImplementedError(
+            f"A rule runs on plain arrays only, so it cannot be differentiated itself: {error}"
+        ) from error
+
+
 def _gradient_of(point: Point, rng: np.random.Generator) -> Point:
     cotangent = unpacked(_random(rng, point.y.size), point.outputs)
-    higher = Point(
-        lambda *inputs: vjp(point.listed, *inputs)[1](cotangent), point.given, point.names, point.arguments
-    )
+
+    def gradient(*inputs: Any) -> Any:
+        pullback = vjp(point.listed, *inputs)[1]
+        with _rules_on_tensors():
+            return pullback(cotangent)
+
+    higher = Point(gradient, point.given, point.names, point.arguments)
     higher.output_names = [f"grad_{name}" for name in point.names]
     return higher
 
@@ -92,7 +108,8 @@ class _Check:
 
     def forward(self, direction: Array) -> Array:
         point = self.point
-        return packed(jvp(point.listed, point.inputs, unpacked(direction, point.inputs))[1])
+        with _rules_on_tensors():
+            return packed(jvp(point.listed, point.inputs, unpacked(direction, point.inputs))[1])
 
     def directions(self, small: int) -> Iterator[Array]:
         """Each moves one leaf only, so that a leaf with small slopes cannot hide behind another."""
@@ -129,6 +146,8 @@ class _Check:
         what = self.derivative(None if weighted else row, places)
         unit = v[places[0]] if len(places) == 1 else 1
         claimed, slope, kink = claim[row] / unit, verdict.slope[row] / unit, verdict.kink[row] / abs(unit)
+        if kink == 0 and (misuse := self.misuse_of_g(row, v / unit)):
+            return AssertionError(f"{what} is wrong. {misuse}. Finite differences give {slope + 0:.7g} × g.")
         if kink == 0:
             return AssertionError(
                 f"{what} is wrong. {mode} mode gives {claimed + 0:.7g}, but finite differences give {slope + 0:.7g}."
@@ -143,6 +162,22 @@ class _Check:
             f"{what} cannot be checked, because the point is on a kink: {reason}. "
             f"{mode} mode gives {claimed + 0:.7g}. Check at a point nearby."
         )
+
+    def misuse_of_g(self, row: int, v: Array) -> str:
+        """A rule must be linear in g. If it is not, dividing g out again leaves a number that it never gave."""
+        point = self.point
+        seed = np.eye(1, point.y.size, row)[0] if self.weights is None else self.weights[row % DIRECTIONS]
+        pullback = vjp(point.listed, *point.inputs)[1]
+        with np.errstate(all="ignore"):
+            shares = np.array([packed(pullback(unpacked(g * seed, point.outputs))) for g in (1, 0, -2)])
+            one, zero, other = shares[:, v != 0] @ v[v != 0] + 0
+        if not np.isfinite([one, zero, other]).all():
+            return ""
+        if zero:
+            return f"A rule ignores g: reverse mode gives {one:.7g} for g = 1, and {zero:.7g} for g = 0"
+        if not np.isclose(other, -2 * one, rtol=1e-3, atol=0):
+            return f"A rule is not linear in g: reverse mode gives {one:.7g} for g = 1, but {other:.7g} for g = -2"
+        return ""
 
     def derivative(self, row: int | None, places: Array) -> str:
         point = self.point

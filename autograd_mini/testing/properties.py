@@ -2,22 +2,29 @@
 
 import inspect
 import sys
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .. import no_grad, vjp
 from ..extras import require
 from ..transforms.trees import tree_map
-from .differences import KinkError
+from .differences import Array, KinkError
 from .gradients import gradcheck
-from .points import Function
+from .points import Function, Point, entry_name, packed
+
+SCALES = (10, 100, 0.01)
+"""The default arrays are also tried at these multiples, since a rule may be wrong only far from 1."""
 
 
 def check_op(f: Function, *arguments: Any, domain: tuple[float, float] | None = None, order: int = 1) -> None:
     """Run `gradcheck` on many inputs. A failure shrinks to a small one, given as a call that can be pasted.
 
     Each argument is a strategy or a fixed value, and a lone strategy of tuples gives all of them. With none,
-    each required parameter of `f` gets an array in `domain`, and the arrays broadcast together.
+    each required parameter of `f` gets an array in `domain`, and the arrays broadcast together. With no
+    `domain` either, they are tried at several scales. Exact zeros must not make a NaN gradient.
 
     >>> check_op(np.log, domain=(0.1, 5))
     """
@@ -30,20 +37,35 @@ def check_op(f: Function, *arguments: Any, domain: tuple[float, float] | None = 
             "domain= is for the default arrays. With strategies, use strategies.arrays(domain=...)."
         )
     st = hypothesis.strategies
+    scales = SCALES if not arguments and domain is None else ()
+    zeros = not arguments and (domain is None or domain[0] < 0 < domain[1])
     arguments = arguments or (strategies.broadcastable_arrays(_arity(f), domain or strategies.REAL),)
     drawn = st.tuples(*(a if isinstance(a, st.SearchStrategy) else st.just(a) for a in arguments))
     spread = len(arguments) == 1 and isinstance(arguments[0], st.SearchStrategy)
     failures: list[tuple[Any, ...]] = []
 
-    def holds(args: tuple[Any, ...]) -> None:
-        args = args[0] if spread and isinstance(args[0], tuple) else args
+    def attempt(check: Function, args: tuple[Any, ...]) -> bool:
+        """Whether the check could be made."""
         try:
-            gradcheck(f, *args, order=order)
+            check(*args)
         except KinkError:
-            hypothesis.reject()
+            return False
         except Exception:
             failures.append(args)
             raise
+        return True
+
+    def holds(args: tuple[Any, ...]) -> None:
+        args = args[0] if spread and isinstance(args[0], tuple) else args
+        hypothesis.assume(attempt(partial(gradcheck, f, order=order), args))
+        with np.errstate(all="ignore"):
+            for scale in scales:
+                scaled = tuple(np.asarray(np.round(array * scale, 6)) for array in args)
+                if _is_defined(f, scaled):
+                    attempt(partial(gradcheck, f), scaled)
+            for zeroed in _with_zeros(args) if zeros else ():
+                if _is_defined(f, zeroed):
+                    attempt(partial(_check_for_nan, f, args), zeroed)
 
     settings = hypothesis.settings(
         database=None,
@@ -75,6 +97,38 @@ def check_op(f: Function, *arguments: Any, domain: tuple[float, float] | None = 
         raise AssertionError(
             f"{f'{type(error).__name__}: ' if cause else ''}{error}\nTo reproduce: gradcheck({', '.join(call)})"
         ) from cause
+
+
+def _is_defined(f: Function, args: tuple[Array, ...]) -> bool:
+    """Whether `f` has a value here, and one far enough from overflow that its rules can square it."""
+    try:
+        return bool(np.all(abs(Point.of(f, args).y) < 1e150))
+    except (ValueError, ArithmeticError):
+        return False
+
+
+def _with_zeros(args: tuple[Array, ...]) -> Iterator[tuple[Array, ...]]:
+    """`args` with each one zero in turn, and with all of them zero."""
+    for chosen in dict.fromkeys([*((i,) for i in range(len(args))), tuple(range(len(args)))]):
+        yield tuple(np.zeros_like(array) if i in chosen else array for i, array in enumerate(args))
+
+
+def _check_for_nan(f: Function, origin: tuple[Array, ...], *args: Array) -> None:
+    """Zeros are often a kink, where any finite slope will do. NaN will not, unless the slope there is infinite."""
+    point = Point.of(f, args)
+
+    def gradient(distance: float) -> Array:
+        inputs = [array + distance * (start - array) for array, start in zip(point.inputs, origin)]
+        with no_grad():
+            outputs, pullback = vjp(point.listed, *inputs)
+            return packed(pullback([np.ones(out.shape) for out in outputs]))
+
+    faults = np.isnan(gradient(0))
+    if faults.any() and (faults := faults & (abs(gradient(1e-7)) <= 2 * abs(gradient(1e-3)))).any():
+        name = entry_name(point.names, point.inputs, int(np.argmax(faults)))
+        raise AssertionError(
+            f"The gradient by {name} is NaN at an exact zero, though the slopes nearby are finite."
+        )
 
 
 def _arity(f: Function) -> int:

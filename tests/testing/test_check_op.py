@@ -103,3 +103,26 @@ def test_only_this_part_needs_hypothesis():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout.strip() == "checked"
     assert 'pip install ".[testing]"' in result.stderr
+
+
+def test_the_default_arrays_reach_kinks_far_from_one():
+    def relu6(x):
+        return np.clip(x, 0, 6)
+
+    check_op(ag.defop(relu6, lambda g, y, x: g * (x > 0) * (x < 6)))
+    with pytest.raises(AssertionError, match=r"gradcheck\(f, np.array\(10.0\)\)"):
+        check_op(ag.defop(relu6, lambda g, y, x: g * (x > 0)))
+    with pytest.raises(AssertionError, match="is wrong"):
+        check_op(ag.defop(lambda x: np.where(abs(x) < 0.015, 0, x), lambda g, y, x: g))
+
+
+def test_overflow_at_a_large_scale_is_no_failure():
+    check_op(lambda x: np.exp(x * x))
+
+
+def test_a_nan_gradient_at_zero_fails_unless_the_slope_is_infinite():
+    length = ag.defop(lambda x: np.sqrt(np.sum(x * x)), lambda g, y, x: g * x / y)
+    with pytest.raises(AssertionError, match=r"(?s)NaN at an exact zero.*np.array\(0.0\)"):
+        check_op(length)
+    check_op(length, domain=(1, 2))
+    check_op(np.arctan2)

@@ -231,3 +231,25 @@ def test_bad_input():
         gradcheck(lambda x: None, X)
     with pytest.raises(ValueError, match="order"):
         gradcheck(np.sin, X, order=0)
+
+
+def test_a_rule_that_stores_g_in_a_plain_array():
+    def rule(g, out, x, pick=np.argmax):
+        d = np.zeros(x.shape)
+        d[pick(x)] = g
+        return d
+
+    largest = ag.defop(np.max, rule)
+    with pytest.warns(UserWarning, match="Only reverse mode"):
+        gradcheck(largest, X)
+    with pytest.raises(NotImplementedError, match="rule"), pytest.warns(UserWarning):
+        gradcheck(lambda x: largest(x) ** 2, X, order=2)
+    with pytest.raises(AssertionError, match="is wrong"):
+        gradcheck(ag.defop(np.max, lambda *args: rule(*args, np.argmin)), X)
+
+
+def test_a_rule_that_misuses_g_is_quoted_as_it_ran():
+    with pytest.raises(AssertionError, match=f"ignores g: reverse mode gives {np.cos(0.3):.7g} for g = 1"):
+        gradcheck(ag.defop(np.sin, lambda g, y, x: np.cos(x)), X)
+    with pytest.raises(AssertionError, match="not linear in g"):
+        gradcheck(ag.defop(np.sin, lambda g, y, x: abs(g) * np.cos(x)), X)
