@@ -31,7 +31,7 @@ def cost(weights, biases, X, d):
     return nn.cross_entropy(logits(weights, biases, X), d, reduction="sum")
 
 
-gradients = ag.jit(ag.grad(cost, argnums=(0, 1)), backend="native")
+gradients = ag.jit(ag.grad(cost, argnums=(0, 1)))
 
 
 def manual_gradients(weights, biases, X, d):
@@ -50,7 +50,7 @@ def descent_step(gradients):
     return step
 
 
-step = ag.jit(descent_step(gradients), backend="native")
+step = ag.jit(descent_step(gradients))
 manual_step = descent_step(manual_gradients)
 
 
@@ -102,7 +102,7 @@ def main(epochs, plot_path):
             f"  layer {k}: weights {np.abs(dW - manual_dW).max():.1e}, biases {np.abs(db - manual_db).max():.1e}"
         )
     compiled, by_hand = microseconds(step, *args), microseconds(manual_step, *args)
-    print(f"One step on {BATCH} digits: {compiled:.1f} us with native jit, {by_hand:.1f} us in manual NumPy")
+    print(f"One step on {BATCH} digits: {compiled:.1f} us with jit, {by_hand:.1f} us in manual NumPy")
     plot(history, plot_path)
     print(f"Learning curve: {plot_path}")
     print(f"Held-out accuracy: {score(weights, biases, X_test, d_test)[1]:.1%} of {len(X_test)} digits")

@@ -33,7 +33,7 @@ def test_digits(run):
     differences = numbers_after("(?:weights|biases)", printed)
     assert len(differences) == 4
     assert max(differences) < 1e-10
-    assert re.search(r"us with native jit, .* us in manual NumPy", printed)
+    assert re.search(r"us with jit, .* us in manual NumPy", printed)
     assert imread("digits.png").std() > 0
 
 
