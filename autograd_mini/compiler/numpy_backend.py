@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from ..core.op import OPS, Function, Kind, Value
+from ..ops.indexing import OVERWRITE
 from .program import Program, Var
 from .script import Script, row
 
@@ -49,6 +50,8 @@ def compile_program(program: Program) -> Function:
     parameters = list(names.values())
     last_use = {arg: step for step in program.steps for arg in step.args}
     outputs = set(program.outputs)
+    in_place = program.writes_in_place()
+    overwritten = {step.args[0] for step in in_place}
     spare: list[str] = []  # reusing a dead variable's name frees its array
     for step in program.steps:
         args = [names.get(arg) or script.bind(arg.value) for arg in step.args]
@@ -57,7 +60,13 @@ def compile_program(program: Program) -> Function:
         ]
         spare += dead
         names[step] = spare.pop() if spare else script.local()
-        script.lines.append(f"{names[step]} = {call(script, step, args)}")
+        if step in in_place:
+            value = f"{script.bind(OVERWRITE.forward)}({row(args)}key={script.bind(step.kwargs['key'])})"
+        elif overwritten.isdisjoint(step.args) or makes_an_array(step):
+            value = call(script, step, args)
+        else:
+            value = f"({call(script, step, args)}).copy()"
+        script.lines.append(f"{names[step]} = {value}")
         if step.size > 1000:
             script.lines += [f"del {name}" for name in dead if name != names[step]]
     results, seen = [], set()

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.graph import Layer, Stamp
 from ..core.inputs import PYTHON_NUMBERS
 from ..core.op import Kind, Op, Shape, Value
+from ..ops.indexing import ASSIGN
 
 
 class Var(Stamp):
@@ -68,3 +69,18 @@ class Program(NamedTuple):
             if step in needed:
                 needed.update(step.args)
         return self._replace(steps=[step for step in self.steps if step in needed])
+
+    def writes_in_place(self) -> set[Var]:
+        """The assignments that may change their array instead of a copy, which keeps a loop of them linear.
+
+        That array comes from another assignment, and nothing needs it afterwards. A back end must give the
+        earlier steps that read it results of their own, not views.
+        """
+        last_reader = {arg: step for step in self.steps for arg in step.args}
+        # A user's op may hold on to its arguments.
+        kept = {*self.outputs, *(arg for s in self.steps if s.op and s.op.foreign for arg in s.args)}
+        return {
+            step
+            for x, step in last_reader.items()
+            if x.op is step.op is ASSIGN and x not in kept and x not in step.args[1:] and x.size > 1
+        }

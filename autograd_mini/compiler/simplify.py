@@ -1,10 +1,11 @@
 """Simplification: constants, identities, common subexpressions and dead code.
 
-No rewrite may turn a NaN or inf into a number, so `x * 0` and `x - x` stay. Only regrouping a scale
-factor can move the point at which a product overflows.
+No rewrite may turn a finite result into inf, NaN or 0, so a scale factor stays on its side of a product.
+Nor may one hide a NaN or inf that an input holds, so `x * 0` and `x - x` stay.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,14 @@ import numpy as np
 
 from ..core.op import OPS, Kind, Op, Shape
 from ..ops.elementwise import CAST
+from ..ops.indexing import ASSIGN, INDEX, pieces_of
 from ..ops.shapes import BROADCAST_TO
 from .program import Program, Var
 
 Rule = Callable[["Builder", Var], Var | None]
 RULES: dict[str | None, list[Rule]] = {}
+MAX_DEPTH = 16
+"""How deep rules may set off further rules. Following a long chain back would overflow Python's stack."""
 
 
 class Builder:
@@ -27,12 +31,17 @@ class Builder:
         self.steps: list[Var] = []
         self.known: dict[Any, Var] = {}
         self.replaced: dict[Var, Var] = {}
+        self.shared: set[Var] = set()  # new variables that several steps read
+        self.depth = 0
 
     def run(self, program: Program) -> Program:
+        uses = Counter(arg for step in program.steps for arg in step.args)
         for step in program.steps:
             new = self.add(step.op, [self.get(arg) for arg in step.args], step, **step.kwargs)
             self.replaced[step] = new
             new.name = new.name or step.name
+            if uses[step] > 1:
+                self.shared.add(new)
         return Program(program.inputs, self.steps, [self.get(out) for out in program.outputs]).pruned()
 
     def get(self, var: Var) -> Var:
@@ -55,17 +64,24 @@ class Builder:
 
     def add(self, op: Any, args: list[Var], like: Var, size: Any = None, /, **kwargs: Any) -> Var:
         """A step with the dtype of `like`, and its shape unless `size` gives another."""
-        var = Var(like.layer, like.shape if size is None else size, like.dtype, op, args, kwargs, like.weak)
+        key = self.key(op, args, kwargs)
+        if key not in self.known:
+            var = Var(
+                like.layer, like.shape if size is None else size, like.dtype, op, args, kwargs, like.weak
+            )
+            self.depth += 1
+            simpler = self.rewritten(var) if self.depth <= MAX_DEPTH else None
+            self.depth -= 1
+            if simpler is None:
+                self.steps.append(var)
+            self.known[key] = simpler or var
+        return self.known[key]
+
+    def rewritten(self, var: Var) -> Var | None:
         for rule in RULES.get(var.opname, ()):
             if (simpler := rule(self, var)) is not None:
                 return simpler
-        if op.kind is Kind.ELEMENTWISE and (simpler := _elementwise(self, var)) is not None:
-            return simpler
-        key = self.key(op, args, kwargs)
-        if key not in self.known:
-            self.known[key] = var
-            self.steps.append(var)
-        return self.known[key]
+        return _elementwise(self, var) if var.op and var.op.kind is Kind.ELEMENTWISE else None
 
     def key(self, op: Op, args: list[Var], kwargs: dict[str, Any]) -> Any:
         commutes = op is OPS[np.add] or op is OPS[np.multiply]
@@ -158,11 +174,13 @@ def _scaled(var: Var) -> tuple[Var, Var] | None:
     return None
 
 
-def _may_move(scale: Var, var: Var) -> bool:
-    """Whether the dtype of `var` has range to spare for applying `scale` at another step."""
-    if scale.value is None:
-        return var.dtype.itemsize >= 8
-    return var.dtype.itemsize >= 4 and 1e-4 < abs(float(scale.value)) < 1e4
+def _merged_scale(outer: Var, inner: Var, var: Var) -> float | None:
+    """Two constant factors as one, if their product is exact and well within the range of `var`'s dtype."""
+    if number(outer) is None or number(inner) is None or var.dtype.itemsize < 4:
+        return None
+    a, b = abs(float(outer.value)), abs(float(inner.value))
+    is_exact = 0.5 in (math.frexp(a)[0], math.frexp(b)[0])  # one is a power of two
+    return float(outer.value) * float(inner.value) if is_exact and 1e-4 < a < 1e4 and 1e-4 < b < 1e4 else None
 
 
 @rule("copy", "positive")
@@ -195,7 +213,7 @@ def _transposes(b: Builder, var: Var) -> Var | None:
         return x
     if x.opname == "transpose":
         return b.add(var.op, [x.args[0]], var, axes=tuple(x.kwargs["axes"][i] for i in axes))
-    if x.opname == "matmul" and all(arg.ndim == 2 for arg in x.args):  # (AB)ᵀ = BᵀAᵀ
+    if x.opname == "matmul" and x not in b.shared and all(arg.ndim == 2 for arg in x.args):  # (AB)ᵀ = BᵀAᵀ
         return b.add(x.op, [b.add(var.op, [a], a, a.shape[::-1], axes=axes) for a in x.args[::-1]], var)
     if (scaled := _scaled(x)) is not None and (b.move_scales or scaled[1].opname == "transpose"):
         return b.ufunc(np.multiply, var, scaled[0], b.add(var.op, [scaled[1]], var, axes=axes))
@@ -230,6 +248,24 @@ def _sums(b: Builder, var: Var) -> Var | None:
     return None
 
 
+@rule("add")
+def _update_of_a_few_entries(b: Builder, var: Var) -> Var | None:
+    """The gradient of a loop of writes adds to one row at a time. As writes too, those can be done in place."""
+    for x, sparse in (var.args, var.args[::-1]):
+        if (
+            x.op is ASSIGN
+            and sparse.opname == "scatter"
+            and (x.shape, x.dtype) == (sparse.shape, sparse.dtype)
+        ):
+            pieces = pieces_of(sparse.args, sparse.kwargs["keys"])
+            if all(key is not None for _, key, _ in pieces) and 8 * sum(p.size for p in sparse.args) < x.size:
+                for piece, key, _ in pieces:
+                    old = b.add(INDEX, [x], var, piece.shape, key=key)
+                    x = b.add(ASSIGN, [x, b.ufunc(np.add, var, old, piece)], var, key=key)
+                return x
+    return None
+
+
 @rule("multiply")
 def _products(b: Builder, var: Var) -> Var | None:
     if var.dtype.kind != "f":
@@ -241,11 +277,9 @@ def _products(b: Builder, var: Var) -> Var | None:
             return b.ufunc(np.negative, var, y)
         if x.opname == "negative" and _same_float(var, x):
             return b.ufunc(np.negative, var, b.ufunc(np.multiply, var, x.args[0], y))
-        inner = _scaled(y) if number(x) is not None and _same_float(var, y) else None
-        if inner and number(inner[0]) is not None and _may_move(x, var) and _may_move(inner[0], var):
-            factor = float(x.value) * float(inner[0].value)
-            if abs(math.frexp(x.value)[0]) == 0.5 or abs(math.frexp(inner[0].value)[0]) == 0.5:  # exact
-                return b.ufunc(np.multiply, var, b.constant(var, factor), inner[1])
+        inner = _scaled(y) if _same_float(var, y) else None
+        if inner and (factor := _merged_scale(x, inner[0], var)) is not None:
+            return b.ufunc(np.multiply, var, b.constant(var, factor), inner[1])
     return None
 
 
@@ -280,15 +314,12 @@ def _product_with_a_number(b: Builder, var: Var) -> Var | None:
 
 
 @rule("matmul")
-def _factor_out(b: Builder, var: Var) -> Var | None:
-    """Scale the result of a product where that is less work than scaling an operand."""
+def _sign_after_product(b: Builder, var: Var) -> Var | None:
+    """Negate the result of a product where that is less work than negating an operand."""
     for place, x in enumerate(var.args if b.move_scales else ()):
-        if _same_float(var, x) and x.size > var.size and (x.opname == "negative" or _scaled(x)):
-            *scale, rest = _scaled(x) or x.args
-            if scale and not _may_move(scale[0], var):
-                continue
-            product = b.add(var.op, [rest if i == place else arg for i, arg in enumerate(var.args)], var)
-            return b.ufunc(np.multiply if scale else np.negative, var, *scale, product)
+        if x.opname == "negative" and _same_float(var, x) and x.size > var.size:
+            product = b.add(var.op, [x.args[0] if i == place else arg for i, arg in enumerate(var.args)], var)
+            return b.ufunc(np.negative, var, product)
     return None
 
 

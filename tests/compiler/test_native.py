@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from programs import python_steps, recorded
 from random_programs import disagreements
 
 import autograd_mini as ag
 from autograd_mini import nn
-from autograd_mini.compiler.calls import TracedCall
 from autograd_mini.compiler.native import (
     compile_program,
     kernels,
@@ -31,7 +31,6 @@ from autograd_mini.compiler.native.expressions import Buffer, Call, Ref
 from autograd_mini.compiler.native.fusion import fuse
 from autograd_mini.compiler.native.lowering import Lowering
 from autograd_mini.compiler.simplify import simplify
-from autograd_mini.transforms.trees import flatten
 
 rng = np.random.default_rng(0)
 seeds = st.integers(0, 2**32)
@@ -42,28 +41,11 @@ def native(f):
 
 
 def traced(f, *args):
-    leaves, structure = flatten((args, {}))
-    return simplify(TracedCall(f, structure, leaves, [True] * len(leaves)).program())
+    return simplify(recorded(f, *args))
 
 
 def fused(f, *args):
     return fuse(Lowering(traced(f, *args)).planner.work)
-
-
-def python_steps(f, *args):
-    """How many lines and calls `f(*args)` runs."""
-    counter, before = itertools.count(), sys.gettrace()
-
-    def tracer(*_):
-        next(counter)
-        return tracer
-
-    sys.settrace(tracer)
-    try:
-        f(*args)
-    finally:
-        sys.settrace(before)
-    return next(counter)
 
 
 doubled = ag.defop(lambda x: 2 * x)
@@ -398,6 +380,22 @@ class TestMachineCode:
                 assert error <= max(
                     np.abs(x.sum(axis) - exact).max(), 2 * np.spacing(np.float32(exact.max()))
                 )
+
+    @pytest.mark.parametrize(
+        "f",
+        [
+            lambda x, i: x.sum(0),
+            lambda x, i: x.reshape(2, -1).sum(1),
+            lambda x, i: x.reshape(-1, 2, 2).sum((0, 2)),
+            lambda x, i: (i + 1).astype("f") @ x,
+            lambda x, i: ag.grad(lambda w: (w[i] * x).sum())(x[:3])[0],
+            lambda x, i: ag.grad(lambda w: (w[:, i] * x.T).sum())(x[:2])[:, 0],
+        ],
+    )
+    def test_ten_million_float32_terms_add_up_along_any_axis_and_in_scatters(self, f):
+        x = np.full((10**7, 2), 0.1, "f")
+        found = native(f)(x, np.zeros(len(x), np.int8))
+        np.testing.assert_allclose(found, np.full(2, 1e6, "f"), rtol=1e-6, strict=True)
 
     @pytest.mark.parametrize(
         ("m", "k", "n"), [(1, 1, 1), (7, 3, 5), (33, 65, 17), (130, 201, 67), (9000, 13, 10)]

@@ -3,18 +3,27 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from programs import recorded
 
 from autograd_mini import nn
 from autograd_mini.compiler import simplify
-from autograd_mini.compiler.calls import TracedCall
 from autograd_mini.compiler.numpy_backend import compile_program
-from autograd_mini.transforms.trees import flatten
+from autograd_mini.core.apply import apply
+from autograd_mini.ops.indexing import _scatter as SCATTER
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 X = np.array([[1.5, -2.0, 0.25], [3.0, 0.5, -1.0], [-0.75, 2.0, 4.0]])
 AWKWARD = np.array([[np.nan, 1.0, -0.0], [np.inf, -2.0, 0.0], [-np.inf, 0.5, 3.0]])
 Y = X[::-1] + 1
+
+
+def updated(x, y):
+    """Adds a scatter to an array that was written to, as the gradient of a loop of writes does."""
+    x = x.copy()
+    x[0, 0] = 1
+    return x + apply(SCATTER, y[1, 1].astype(x.dtype), keys=((2, 1),), shape=x.shape)
+
 
 # A function of two 3×3 matrices, and the steps that are left of it.
 REWRITES = {
@@ -46,15 +55,14 @@ REWRITES = {
     "by minus one": (lambda x, y: x / -1, "negative"),
     "known choice": (lambda x, y: np.where(False, x, y), ""),
     "1×1 matrix": (lambda x, y: np.full((1, 1), 3, x.dtype) @ x[:1], "index multiply"),
-    "scale after product": (lambda x, y: (3 * x) @ y[0], "index matmul multiply"),
+    "update of a few entries": (updated, "assign index index add assign"),
     "sign after product": (lambda x, y: -x @ y[0], "index matmul negative"),
     "softmax": (lambda x, y: np.exp(nn.log_softmax(x)), "max subtract exp sum divide"),
 }
 
 
 def simplified(f, *args):
-    leaves, structure = flatten((args, {}))
-    return simplify.simplify(TracedCall(f, structure, leaves, [True] * len(leaves)).program())
+    return simplify.simplify(recorded(f, *args))
 
 
 @pytest.mark.parametrize("case", REWRITES)
@@ -109,6 +117,10 @@ def test_a_rewrite_keeps_value_shape_dtype_nan_and_inf(case):
         (lambda x: (x * 2.0**-100) @ x, [np.float32([2**80, 2**80])]),
         (lambda x: (x * 2.0**100) @ x, [np.float32([2**-100, 2**-100])]),
         (lambda x, s: (x * s) @ x, [np.float32([2**-100, 2**-100]), 2.0**100]),
+        (lambda x: (x * 2.0**-10) @ x, [np.float32([2**66, 2**66])]),
+        (lambda x: (x * 2.0**10) @ x, [np.float32([2**-78, 2**-78])]),
+        (lambda x, s: (x * s) @ x, [np.full(2, 2.0**-600), 2.0**600]),
+        (lambda x, s: x @ (s * x), [np.full(2, 2.0**600), 2.0**-600]),
         (lambda x: x * 0.1 * 3, [np.linspace(1, 2, 50)]),
         (lambda x, n: x + -n, [np.ones(1), np.uint8([1])]),
         (lambda x: x + x, [np.array([True])]),

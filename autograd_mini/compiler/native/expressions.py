@@ -26,6 +26,8 @@ COSTS = {
 }
 """Rough instruction counts of the dearer operations. Others count 1."""
 LIBM_COST = 300
+FLOAT32_TERMS = 8192
+"""A product or scatter that may add more terms than this to one total keeps that total in float64."""
 
 
 class Buffer:

@@ -134,6 +134,7 @@ def _is_exclusive(task: Task) -> bool:
 def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
     steps: list[Kernel | Call] = []
     writer: dict[Buffer, int] = {}  # the last step that writes each buffer
+    reader: dict[Buffer, int] = {}  # and the last that reads it
     barrier = 0
     for task in _settings_first(work):
         if isinstance(task, Call):
@@ -145,6 +146,7 @@ def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
             barrier,
             len(steps) - (LOOK_BACK if task.shape else 2),
             writer.get(task.target.buffer, -1) + 1,
+            reader.get(task.target.buffer, -1) + 1,
             *(writer.get(ref.buffer, 0) for ref in loads),
         )
         for place in () if _is_exclusive(task) else range(len(steps) - 1, earliest - 1, -1):
@@ -155,6 +157,8 @@ def fuse(work: list[Task | Call]) -> list[Kernel | Call]:
             place = len(steps)
             steps.append(Kernel(task))
         writer[task.target.buffer] = place
+        for ref in (*loads, *(task.at.loads if task.at else ()), *filter(None, [task.addend])):
+            reader[ref.buffer] = max(place, reader.get(ref.buffer, 0))
     return _without_dead_stores(steps)
 
 

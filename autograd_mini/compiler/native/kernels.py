@@ -14,7 +14,7 @@ import numpy as np
 
 from . import tiles
 from .assembly import POINTER, Code, Val, type_name
-from .expressions import BOOL, INDEX, Buffer, DType, Ref
+from .expressions import BOOL, FLOAT32_TERMS, INDEX, Buffer, DType, Ref
 from .fusion import Kernel, Store
 from .loops import NEARBY
 from .maths import OPERATIONS, libm
@@ -278,7 +278,7 @@ class Emitter:
         terms = math.prod([n for n, reduced in zip(kernel.shape, kernel.reduced) if reduced])
         terms //= self.tile.width * self.tile.vectors if kernel.reduced[-1] else 1
         terms //= kernel.split[2] if kernel.split and kernel.reduced[kernel.split[0]] else 1
-        return terms > (8192 if kernel.exclusive else 16 if kernel.reduced[-1] else 128)
+        return terms > (FLOAT32_TERMS if kernel.exclusive else 16 if kernel.reduced[-1] else 128)
 
     def _finish(self, store: Store, totals: list[tuple[Shift, Val]]) -> None:
         combine = OPERATIONS[store.how]

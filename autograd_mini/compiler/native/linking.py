@@ -18,34 +18,32 @@ from .machine import Library
 from .stages import Stage, touched
 
 ARENA, CONSTANTS = 0, 1
-"""The first two slots. Each input, output and NumPy result has another."""
+"""The first two slots. Each input, output and NumPy result has another.
 
-
-def _aligned(size: int) -> NDArray[np.uint8]:
-    block = np.empty(size + memory.ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % memory.ALIGNMENT :][:size]
+Constants are reached by their whole address, from a base of 0, so that an arena fits any program.
+"""
 
 
 class Executable:
-    """A program's machine code, constants and tables. Each call borrows an arena, so threads can share it."""
+    """A program's machine code, constants and tables."""
 
     def __init__(self, steps: list[Stage | Call]) -> None:
         uses = [touched(step) for step in steps]
         offsets, self.scratch_size = memory.plan(uses)
         buffers = list(dict.fromkeys(itertools.chain(*uses)))
-        self.places = {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
         arrays = [buffer for buffer in buffers if buffer.array]
+        header = -(-8 * (len(arrays) + 3) // memory.ALIGNMENT) * memory.ALIGNMENT  # a flag, then the bases
+        self.places = {buffer: (ARENA, header + offset) for buffer, offset in offsets.items()}
         self.places |= {buffer: (slot, 0) for slot, buffer in enumerate(arrays, CONSTANTS + 1)}
-        self.header_size = -(-8 * (len(arrays) + 3) // memory.ALIGNMENT) * memory.ALIGNMENT
         self._lay_out([buffer for buffer in buffers if buffer.constant is not None])
         self._compile([kernel for step in steps if isinstance(step, Stage) for kernel in step.kernels])
-        self.arenas: list[NDArray[np.uint8]] = []
+        self.pool = memory.pool_for(header + self.scratch_size)
 
     def _lay_out(self, constants: list[Buffer]) -> None:
         rooms = [
             8 if b.nbytes <= 8 else -(-b.nbytes // memory.ALIGNMENT) * memory.ALIGNMENT for b in constants
         ]
-        self.constants, offset = _aligned(sum(rooms)), 0
+        self.constants, offset = memory.aligned(sum(rooms)), 0
         for room, buffer in sorted(zip(rooms, constants), key=lambda pair: -pair[0]):
             place = self.constants[offset : offset + buffer.nbytes]
             place[:] = buffer.constant.reshape(-1).view(np.uint8)
@@ -56,14 +54,17 @@ class Executable:
     def _compile(self, all_kernels: list[Kernel]) -> None:
         """Compile each distinct kernel, and make the table of (function, operands) for all of them in turn."""
         distinct: dict[Any, tuple[int, Kernel]] = {}
-        calls, words = [], list[int]()
+        calls, words, constants = [], list[int](), self.constants.ctypes.data
         for kernel in all_kernels:
             origins = kernels.operands(kernel)
             number, _ = distinct.setdefault(kernels.identity(kernel, origins), (len(distinct), kernel))
             calls.append((number, len(words)))
             for buffer, origin in origins.items():
                 slot, offset = self.places[buffer]
-                words += slot, offset + origin * buffer.dtype.itemsize
+                words += (
+                    slot,
+                    offset + origin * buffer.dtype.itemsize + (constants if slot == CONSTANTS else 0),
+                )
         if distinct:
             self.library = Library(kernels.module([kernel for _, kernel in distinct.values()]))
         functions = [self.library.address(f"k{number}") for number in range(len(distinct))]
@@ -72,8 +73,8 @@ class Executable:
         self.calls = np.array([(functions[number], start + 8 * word) for number, word in calls], np.int64)
 
     def new_arena(self) -> NDArray[np.uint8]:
-        arena = _aligned(self.header_size + self.scratch_size)
-        arena[8:24].view(np.int64)[:] = arena.ctypes.data + self.header_size, self.constants.ctypes.data
+        arena = memory.aligned(self.pool.size)
+        arena[8:24].view(np.int64)[:] = arena.ctypes.data, 0  # the bases of the first two slots
         return arena
 
 
@@ -92,14 +93,15 @@ class Linker:
         self.recovery = Recovery(program)
 
     def function(self) -> Function:
-        script, bind, arenas = self.script, self.script.bind, self.script.bind(self.executable.arenas)
+        script, bind = self.script, self.script.bind
         for buffer in self.unseen:
             if buffer.array and not buffer.array.shape:
                 self.names[buffer] = script.local(
                     f"{bind(np.asarray)}({self.names[buffer]}, {bind(buffer.dtype)})"
                 )
         script.lines += [
-            f"try: arena = {arenas}.pop()",
+            f"free = {bind(self.executable.pool)}.free",
+            "try: arena = free.pop()",
             f"except IndexError: arena = {bind(self.executable)}.new_arena()",
         ]
         stages: list[Stage] = []
@@ -120,7 +122,7 @@ class Linker:
         if stages:
             self._run(stages)
         script.lines += [
-            f"{arenas}.append(arena)",
+            "free.append(arena)",
             f"return ({row(self.names[buffer] for buffer in self.outputs)})",
         ]
         function = script.function(list(self.parameters.values()))
@@ -155,7 +157,7 @@ class Linker:
         )
         script.lines += [
             f"if {run}arena, {row(self.names[buffer] for buffer in arrays)}):",
-            f"    {bind(self.executable.arenas)}.append(arena)",
+            "    free.append(arena)",
             f"    return {bind(self.recovery)}({row(self.parameters.values())})",
         ]
 
@@ -196,7 +198,7 @@ class Linker:
                 return f"{view}.item()" if var.weak else view
         memory_ = {ARENA: "arena", CONSTANTS: bind(self.executable.constants)}.get(slot) or self.names[buffer]
         size = buffer.dtype.itemsize
-        offset += ref.offset * size + (self.executable.header_size if slot == ARENA else 0)
+        offset += ref.offset * size
         strides = tuple([stride * size for stride in ref.strides])
         view = f"{bind(np.ndarray)}({var.shape}, {bind(var.dtype)}, {memory_}, {offset}, {strides})"
         view += ".copy('K')" if may_be_kept and slot == ARENA else ""

@@ -1,6 +1,7 @@
 """Choosing the loops of one task: the axis to vectorise, what to transpose first, and the result's layout."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,11 @@ class Planner:
 
     def __init__(self) -> None:
         self.work: list[Task | Call] = []
-        self._packed: dict[Any, Ref] = {}
+        self._packed: defaultdict[Buffer, dict[Any, Ref]] = defaultdict(dict)
+
+    def forget_copies(self, buffer: Buffer) -> None:
+        """`buffer` is about to change, so later tasks must not use the packed copies made of it so far."""
+        self._packed.pop(buffer, None)
 
     def compute(
         self,
@@ -106,7 +111,7 @@ class Planner:
         return cost + (2 * results if unusual else 0)
 
     def _packing_cost(self, ref: Ref, shape: Shape, axis: int) -> float:
-        if _pack_key(ref, shape, axis) in self._packed:
+        if _pack_key(ref, shape, axis) in self._packed[ref.buffer]:
             return 0
         shared = ref.buffer.readers if ref.span(shape) == ref.buffer.size and ref.buffer.readers > 4 else 1
         return (2 * ref.span(shape) + 200) / shared
@@ -121,17 +126,17 @@ class Planner:
         """A copy of a much-read operand, in which the vectorised axis is contiguous."""
         if not self._packing_pays(ref, shape, axis) or ref in dict(value.gathers):
             return ref
-        key = _pack_key(ref, shape, axis)
+        key, copies = _pack_key(ref, shape, axis), self._packed[ref.buffer]
         axes = [i for i, stride in enumerate(ref.strides) if stride and i != axis] + [axis]
-        if key not in self._packed:
+        if key not in copies:
             lengths = tuple([shape[i] for i in axes])
-            self._packed[key] = self.compute(lengths, load(ref.along(axes)), order=range(len(axes)))
-        return self._packed[key].along([axes.index(i) if i in axes else None for i in range(len(shape))])
+            copies[key] = self.compute(lengths, load(ref.along(axes)), order=range(len(axes)))
+        return copies[key].along([axes.index(i) if i in axes else None for i in range(len(shape))])
 
 
 def _pack_key(ref: Ref, shape: Shape, axis: int) -> Any:
     others = tuple([(shape[i], stride) for i, stride in enumerate(ref.strides) if stride and i != axis])
-    return ref.buffer, ref.offset, others, shape[axis], ref.strides[axis]
+    return ref.offset, others, shape[axis], ref.strides[axis]
 
 
 def _allocate(dtype: DType, shape: Shape, order: list[int]) -> Ref:

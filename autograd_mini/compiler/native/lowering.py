@@ -12,7 +12,18 @@ from ...core.op import Kind, Op, Shape
 from ...ops.indexing import pieces_of
 from ..program import Program, Var
 from . import views
-from .expressions import INDEX, Buffer, Call, Expr, Ref, converted, dense_strides, literal, load
+from .expressions import (
+    FLOAT32_TERMS,
+    INDEX,
+    Buffer,
+    Call,
+    Expr,
+    Ref,
+    converted,
+    dense_strides,
+    literal,
+    load,
+)
 from .formulas import formula, supported
 from .loops import Planner
 
@@ -37,7 +48,13 @@ class Lowering:
         self.inputs = [
             self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
         ]
-        self.products = _added_products(program, self.uses)
+        self.in_place = program.writes_in_place()
+        self.overwritten = {step.args[0] for step in self.in_place}
+        self.products = {  # these are postponed, so what they read must last
+            step: product
+            for step, product in _added_products(program, self.uses).items()
+            if self.overwritten.isdisjoint(product.args)
+        }
         postponed = set(self.products.values())
         for step in program.steps:
             if step not in postponed:
@@ -63,8 +80,10 @@ class Lowering:
     def store(self, var: Var, order: Sequence[int] | None = None) -> Ref:
         """`var` in memory. An axis along which it only repeats takes no room, unless a layout is demanded."""
         value = self.value(var)
-        if value.ref and order is None:
-            return value.ref
+        return value.ref if value.ref and order is None else self._copy(var, order)
+
+    def _copy(self, var: Var, order: Sequence[int] | None = None) -> Ref:
+        value = self.value(var)
         order = self.orders.get(var) if order is None else order
         varies = [order is not None or any(ref.strides[i] for ref in value.loads) for i in range(var.ndim)]
         ref = self.compute(tuple([n if v else 1 for n, v in zip(var.shape, varies)]), value, order=order)
@@ -100,7 +119,10 @@ class Lowering:
             self.planner.work.append(Call(step, args, self._array(step)))
             return
         self.values[step] = value
-        if not value.ref and (step in self.stored or self._worth_storing(step, value)):
+        doomed = [self.values[arg].loads[0].buffer for arg in step.args if arg in self.overwritten]
+        if step not in self.in_place and any(ref.buffer in doomed for ref in value.loads):
+            self._copy(step)
+        elif not value.ref and (step in self.stored or self._worth_storing(step, value)):
             self.store(step)
         if ref := self.values[step].ref:
             ref.buffer.readers = max(ref.buffer.readers, self.uses[step])
@@ -231,7 +253,11 @@ class Lowering:
     def _assign(self, step: Var, x: Var, value: Var, *indices: Var, key: Any) -> Expr | None:
         if key is None or 0 in views.sliced_shape(parts := views.ranges(x.shape, key)):
             return None
-        target = self.compute(step.shape, self.value(x), order=self.orders.get(step))
+        if step in self.in_place:
+            target = self.store(x)
+            self.planner.forget_copies(target.buffer)
+        else:
+            target = self.compute(step.shape, self.value(x), order=self.orders.get(step))
         self._fill(target, parts, value)
         return load(target)
 
@@ -242,22 +268,25 @@ class Lowering:
         target = self._blank(step, pieces[0][0])
         if not any(at for _, _, at in pieces) and self._scatter_in_bands(target, shape, pieces):
             return load(target)
+        # Each index may name the same entry, whose float32 total would soon be too large to take in a term.
+        terms = sum(math.prod(np.broadcast_shapes(*(i.shape for i in at))) for _, _, at in pieces)
+        if step.dtype == np.float32 and terms > FLOAT32_TERMS:
+            target = target._replace(buffer=Buffer(np.dtype(np.float64), step.size))
+        dtype = target.buffer.dtype
         covered, is_first = np.zeros(shape, bool), []
         for _, key, at in pieces_of(args, keys):
             is_first.append(not at and not covered[key].any())
             if is_first[-1]:
                 covered[key] = True
         if not covered.all():
-            self.compute(shape, literal(0, step.dtype), target=target)
+            self.compute(shape, literal(0, dtype), target=target)
         for first, (x, parts, at) in sorted(zip(is_first, pieces), key=lambda pair: not pair[0]):
             if at:
                 ref, offset = self._gathering(target, shape, at, x.shape)
-                self.compute(
-                    x.shape, converted(self.value(x), step.dtype), "accumulate", target=ref, at=offset
-                )
+                self.compute(x.shape, converted(self.value(x), dtype), "accumulate", target=ref, at=offset)
             else:
                 self._fill(target, parts, x, "set" if first else "accumulate")
-        return load(target)
+        return converted(load(target), step.dtype)
 
     def _scatter_in_bands(self, target: Ref, shape: Shape, pieces: list[Any]) -> bool:
         """Shifted slices of one axis: cut it where they start and stop, and write each band once, as a sum."""
@@ -309,6 +338,8 @@ def _demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
         x = step.args[0] if step.args else step
         if step.opname == "matmul" and step.size > 1:
             stored.update(step.args)
+        elif step.opname == "assign" and x.opname == "assign" and step in orders:
+            orders.setdefault(x, orders[step])
         elif step.opname in ("reshape", "transpose"):
             if step in stored:
                 stored.add(x)

@@ -1,11 +1,40 @@
 """Planning the arena once: a buffer takes over the room of those that are no longer needed."""
 
 import bisect
+import weakref
 from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .expressions import Buffer
 
 ALIGNMENT = 64
+
+
+def aligned(size: int) -> NDArray[np.uint8]:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+class Pool:
+    """The arenas that no call is using. Each call borrows one, so programs and threads can share them."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.free: list[NDArray[np.uint8]] = []
+
+
+_pools = weakref.WeakValueDictionary[int, Pool]()
+
+
+def pool_for(size: int) -> Pool:
+    """The pool of all programs whose arenas are about this size. It is freed with the last of them."""
+    pool = _pools.setdefault(size.bit_length(), Pool())
+    if size > pool.size:
+        pool.size = size
+        pool.free = []  # a new list, since a running call returns its smaller arena to the old one
+    return pool
 
 
 def last_uses(uses: list[list[Buffer]]) -> dict[int, list[Buffer]]:

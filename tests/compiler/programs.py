@@ -1,0 +1,29 @@
+"""Getting at a function's program, and measuring a pass without a clock."""
+
+import itertools
+import sys
+
+from autograd_mini.compiler.calls import TracedCall
+from autograd_mini.transforms.trees import flatten
+
+
+def recorded(f, *args):
+    """The program of `f(*args)`, not yet simplified."""
+    leaves, structure = flatten((args, {}))
+    return TracedCall(f, structure, leaves, [True] * len(leaves)).program()
+
+
+def python_steps(f, *args):
+    """How many lines and calls `f(*args)` runs."""
+    counter, before = itertools.count(), sys.gettrace()
+
+    def tracer(*_):
+        next(counter)
+        return tracer
+
+    sys.settrace(tracer)
+    try:
+        f(*args)
+    finally:
+        sys.settrace(before)
+    return next(counter)
