@@ -9,6 +9,8 @@ import numpy as np
 from ..core.cotangents import Partial
 from ..core.graph import Node
 from ..core.op import Function, Value
+from ..core.tensor import Tensor
+from ..ops.declare import defop
 from ..ops.elementwise import cast
 from .batching import map_leading
 from .derivatives import Argnums, by_argnums, grad, record, transposed
@@ -54,6 +56,12 @@ def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     return transformed(jacobian(grad(f, argnums, has_aux), argnums, has_aux), hessian, f, argnums, has_aux)
 
 
+@defop
+def _basis(start: Value, count: int, size: int) -> Value:
+    """Rows of the identity matrix."""
+    return np.eye(count, size, int(start), bool)
+
+
 def _sweep(linear: Function, sources: Sequence[Any], place: int, chunk: int) -> list[Value]:
     """`linear` of each basis vector of one of its arguments, stacked."""
     shape, dtype = sources[place].shape, sources[place].dtype
@@ -66,7 +74,10 @@ def _sweep(linear: Function, sources: Sequence[Any], place: int, chunk: int) -> 
     parts = []
     for start in range(0, max(size, 1), chunk):
         count = min(chunk, size - start)
-        parts.append(map_leading(one, [np.eye(count, size, start, bool).reshape(count, *shape)]))
+        # `jit` would keep constant rows, and all that follows from them alone: many times the result's size.
+        # An op on a Tensor is run on each call instead.
+        rows = np.eye(size, dtype=bool) if count == size else _basis(Tensor(start), count=count, size=size)
+        parts.append(map_leading(one, [rows.reshape(count, *shape)]))
     return parts[0] if len(parts) == 1 else [np.concatenate(pieces) for pieces in zip(*parts)]
 
 

@@ -13,6 +13,7 @@ from programs import python_steps, recorded
 import autograd_mini as ag
 from autograd_mini.compiler import native, numpy_backend
 from autograd_mini.compiler.simplify import simplify
+from autograd_mini.transforms import jacobians
 
 both_backends = pytest.mark.parametrize("module", [numpy_backend, native], ids=["numpy", "native"])
 TURN = np.array([[0.6, -0.8], [0.8, 0.6]])
@@ -160,3 +161,28 @@ def test_programs_share_their_scratch_memory_and_free_it_when_they_go():
         gc.collect()
 
     assert memory_of(run)[0] < X.nbytes / 2 < held[0] < 2 * X.nbytes
+
+
+class TestHessianInSeveralBatches:
+    @pytest.fixture(autouse=True)
+    def small_batches(self, monkeypatch):
+        monkeypatch.setattr(jacobians, "CHUNK_ENTRIES", 40_000)
+
+    x = np.linspace(0, 1, 600)
+    exact = np.diag(np.r_[2 * x[1:], 0]) + np.diag(2 * x[:-1], 1) + np.diag(2 * x[:-1], -1)
+
+    @staticmethod
+    def f(x):
+        return np.sum(x[:-1] ** 2 * x[1:])
+
+    def test_it_needs_a_few_times_the_room_of_its_result(self, backend):
+        compiled = ag.jit(ag.hessian(self.f))
+        compiled(self.x[:2])  # loads what all programs need
+        assert memory_of(lambda: compiled(self.x))[1] < 4 * self.exact.nbytes
+        assert_allclose(compiled(2 * self.x), 2 * self.exact)
+
+    def test_it_still_nests(self):
+        hessian = ag.hessian(self.f)
+        assert type(hessian(self.x)) is np.ndarray
+        assert_allclose(ag.vmap(hessian)(np.array([self.x, -self.x])), [self.exact, -self.exact])
+        assert_allclose(ag.grad(lambda x: hessian(x).sum())(self.x), [4, *[6] * 598, 2])
