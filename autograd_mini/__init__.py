@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import core, ops  # noqa: F401
-from .core.modes import no_grad
-from .core.tensor import Tensor
-from .ops.declare import defop
+from . import ops  # noqa: F401
+from .array.modes import no_grad
+from .array.tensor import Tensor
 
 if TYPE_CHECKING:
     from . import distributed as distributed
+    from . import extend as extend
     from . import manual as manual
     from . import nn as nn
     from . import optim as optim
@@ -21,12 +21,14 @@ if TYPE_CHECKING:
     from .debug.drawing import draw
     from .transforms.batching import vmap
     from .transforms.checkpoints import checkpoint
+    from .transforms.custom import custom_vjp, defop
     from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
     from .transforms.jacobians import hessian, jacobian
 
 __all__ = [
     "Tensor",
     "checkpoint",
+    "custom_vjp",
     "defop",
     "detect_anomaly",
     "draw",
@@ -50,6 +52,7 @@ _LAZY = {
     **dict.fromkeys(("grad", "value_and_grad", "elementwise_grad"), ".transforms.derivatives"),
     **dict.fromkeys(("vjp", "jvp", "hvp", "stop_gradient"), ".transforms.derivatives"),
     **dict.fromkeys(("jacobian", "hessian"), ".transforms.jacobians"),
+    **dict.fromkeys(("defop", "custom_vjp"), ".transforms.custom"),
     "checkpoint": ".transforms.checkpoints",
     "vmap": ".transforms.batching",
     "jit": ".compiler.jit",
@@ -62,7 +65,7 @@ _LAZY = {
 if not TYPE_CHECKING:  # so that editors still flag a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name in ("nn", "optim", "manual", "testing", "distributed"):
+        if name in ("nn", "optim", "manual", "testing", "distributed", "extend"):
             return importlib.import_module(f".{name}", __name__)
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

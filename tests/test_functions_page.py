@@ -14,7 +14,8 @@ import scipy.stats
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
-from autograd_mini.core.op import FUNCTIONS, LOADERS, OPS
+from autograd_mini.array.functions import LOADERS
+from autograd_mini.core.op import FUNCTIONS, OPS
 
 PAGE = Path(__file__).parent.parent / "docs" / "functions.md"
 MARKER = "<!-- Generated: python tests/test_functions_page.py -->\n"

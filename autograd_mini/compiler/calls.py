@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..array.inputs import NUMBERS
+from ..array.layers import is_data, layers_of, live, reaches_a_leaf
+from ..array.stand_ins import StandIn
+from ..array.tensor import Tensor
 from ..core.graph import EAGER
-from ..core.inputs import NUMBERS
-from ..core.modes import DEFAULT, current_mode
+from ..core.modes import DEFAULT, current_context
 from ..core.op import Function, Value
-from ..core.tensor import Tensor, box, layers_of, live, node_is_traced
+from ..core.tensor import wrap
 from ..transforms.trees import Structure, flatten, unflatten
 from . import signatures
 from .program import Program
@@ -65,16 +68,16 @@ class TracedCall:
 
     def _leaves_a_graph_behind(self) -> bool:
         """Whether a result can still be differentiated, or state has changed in a way that only Python can repeat."""
-        families = [id(state.tensor._view.writes) for state in self.states if state.tensor._view]
+        families = [id(state.tensor._link.writes) for state in self.states if state.tensor._link]
         for state in self.states:
-            view = state.tensor._view
+            view = state.tensor._link
             shared = view and (view.base is not None or families.count(id(view.writes)) > 1)
-            if state.stand_in._node is not state.leaf or (
+            if state.joined_a_graph or (
                 state.written and (shared or (state.tensor._node and not state.leaf))
             ):
                 return True
-        nodes = [part._node for out in self.results for part in layers_of(out) if not node_is_traced(part)]
-        return any(node.layer is not EAGER or node.reaches_a_leaf() for node in nodes)
+        nodes = [part._node for out in self.results for part in layers_of(out) if not is_data(part)]
+        return any(node.layer is not EAGER or reaches_a_leaf(node) for node in nodes)
 
     def program(self) -> Program:
         return self.trace.program(self.outputs)
@@ -123,7 +126,7 @@ class TracedCall:
             if state.written:
                 script.lines.append(f"{name}._value = {next(values)}")
                 script.lines.append(
-                    f"if (view := {name}._view) is not None: view.seen = view.writes[0] = view.seen + 1"
+                    f"if (view := {name}._link) is not None: view.seen = view.writes[0] = view.seen + 1"
                 )
             if state.leaf and state.leaf.changed:
                 script.lines.append(
@@ -133,11 +136,13 @@ class TracedCall:
         return script.function(["args", "kwargs"])
 
     def _check_arguments(self, script: Script) -> list[str]:
-        mode, paused = script.local(f"{script.bind(current_mode)}()"), current_mode().paused >= 0
-        if paused:
-            require(script, f"{mode}.paused >= 0 and {mode}.trace is {mode}.watch is None")
+        context = script.local(f"{script.bind(current_context)}()")
+        if current_context().paused >= 0:
+            require(script, f"{context}.paused >= 0 and not {context}.modes")
         else:
-            require(script, f"{mode} is {script.bind(DEFAULT)} or {mode} == {script.bind(DEFAULT)}")
+            require(
+                script, f"{context} is {script.bind(DEFAULT)} or {context}.paused < 0 and not {context}.modes"
+            )
         args, kwargs = self.structure[2]
         names = signatures.unpack(script, args, "args")
         if kwargs[2]:
@@ -166,15 +171,15 @@ class TracedCall:
             others = row(other for other in (tensors if name in changed else changed) if other != name)
             require(script, f"{script.bind(_apart)}({name}, ({others}))")
             if name in changed:
-                require(script, f"{name}._view is None or {name}._view.base is None")
+                require(script, f"{name}._link is None or {name}._link.base is None")
         return tensors
 
 
 def _apart(tensor: Tensor, others: tuple[Tensor, ...]) -> bool:
     """Whether a write to one would not reach the other."""
-    if tensor._view is None:
+    if tensor._link is None:
         return id(tensor) not in map(id, others)
-    return not any(other._view is not None and other._view.writes is tensor._view.writes for other in others)
+    return not any(other._link is not None and other._link.writes is tensor._link.writes for other in others)
 
 
 def _is_numeric(value: Any) -> bool:
@@ -182,7 +187,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _innermost(value: Value) -> Value:
-    while isinstance(value, Tensor) and not node_is_traced(value):
+    while isinstance(value, Tensor) and not (value._node and is_data(value)):
         value = value._value
     return value
 
@@ -194,5 +199,7 @@ def _result(script: Script, out: Value, name: str) -> str:
     if type(example) in NUMBERS:
         name = f"{name}[()]" if hasattr(example, "dtype") else f"{name}.item()"
     return (
-        f"{script.bind(box)}({name}, None)" if isinstance(out, Tensor) and not node_is_traced(out) else name
+        f"{script.bind(wrap)}({name}, None, {script.bind(Tensor)})"
+        if isinstance(out, Tensor) and not isinstance(out, StandIn)
+        else name
     )

@@ -3,15 +3,15 @@
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, ParamSpec, TypeVar
 
+from ..array.tensor import Tensor
 from ..core.graph import EAGER
-from ..core.modes import current_mode
+from ..core.modes import current_context
 from ..core.op import Function
-from ..core.tensor import Tensor
 from ..transforms.trees import flatten, lists_or_arrays, paths, unflatten
-from ..transforms.wrappers import Remade
+from ..transforms.wrappers import PickledByRecipe
 from .backends import compiler
 from .calls import TracedCall
 from .guards import Guards
@@ -22,10 +22,14 @@ MAX_SIGNATURES = 32
 MAX_VARIANTS = 4
 """Programs kept for one signature, which differ in what the function captured (training or evaluating, say)."""
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Backend = Literal["native", "numpy"]
 
 
-def jit(f: Function, static_argnums: int | Sequence[int] = (), backend: Backend | None = None) -> "Compiled":
+def jit(
+    f: Callable[P, R], static_argnums: int | Sequence[int] = (), backend: Backend | None = None
+) -> Callable[P, R]:
     """`f`, traced into a program on the first call with each set of shapes and dtypes, and compiled.
 
     `backend` defaults to the environment variable AUTOGRAD_MINI_BACKEND, or else to "native" if llvmlite is
@@ -36,7 +40,7 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), backend: Backend 
     )
 
 
-class Compiled(Remade):
+class Compiled(PickledByRecipe):
     def __init__(self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f, self._static_argnums = f, static_argnums
@@ -51,8 +55,7 @@ class Compiled(Remade):
         result = self._latest(args, kwargs)
         if result is not MISS:
             return result
-        mode = current_mode()
-        if mode.trace or mode.watch:
+        if current_context().modes:
             return self._f(*args, **kwargs)
         if any(not -len(args) <= i < len(args) for i in self._static_argnums):
             raise TypeError(
@@ -79,7 +82,7 @@ class Compiled(Remade):
         if any(isinstance(x, Tensor) and x._node is not None and x._node.layer is not EAGER for x in leaves):
             return self._f(*args, **kwargs)  # under grad or vmap
         traced = [not is_fixed and is_traced(leaf) for leaf, is_fixed in zip(leaves, fixed)]
-        signature = structure, tuple(map(describe, leaves, traced)), current_mode().paused >= 0
+        signature = structure, tuple(map(describe, leaves, traced)), current_context().paused >= 0
         args, kwargs = unflatten(structure, leaves)
         tried: list[Function] = []
         while True:

@@ -1,23 +1,22 @@
 """Running a program as generated NumPy source: the default without llvmlite, and the native back end's oracle."""
 
-import operator
-
 import numpy as np
 
 from ..core.op import OPS, Function, Kind, Value
+from ..ops.basic import ADD, DIVIDE, MULTIPLY
 from ..ops.indexing import OVERWRITE
+from ..ops.several import Bundle
 from .program import Program, Var
 from .script import Script, row
 
 _MAKERS = ("keep", "where", "astype", "concatenate", "scatter", "assign")
-_OPERATORS = {operator.add: "+", operator.mul: "*", operator.truediv: "/"}
 
 
 def call(script: Script, step: Var, args: list[str]) -> str:
     """The expression that runs one step."""
     assert step.op
-    if step.op.forward in _OPERATORS and step.op.kind is Kind.ELEMENTWISE:
-        return f"{args[0]} {_OPERATORS[step.op.forward]} {args[1]}"
+    if step.op in (ADD, MULTIPLY, DIVIDE):
+        return f"{args[0]} {step.op.symbol} {args[1]}"
     keywords = [f"{key}={script.bind(value)}" for key, value in step.kwargs.items()]
     expression = f"{script.bind(step.op.forward)}({', '.join(args + keywords)})"
     if step.op.kind in (Kind.OPAQUE, Kind.MATRIX):
@@ -33,6 +32,8 @@ def makes_an_array(step: Var) -> bool:
 
 
 def _as_traced(value: Value, step: Var) -> Value:
+    if step.dtype == Bundle.dtype:  # each of its parts is checked when it is taken
+        return value
     array = np.asarray(value)
     if array.shape != step.shape or array.dtype != step.dtype:
         assert step.op

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.graph import Layer, Stamp
-from ..core.inputs import PYTHON_NUMBERS
+from ..array.inputs import PYTHON_NUMBERS
+from ..array.scopes import Placeholder
+from ..core.graph import Layer
 from ..core.op import Kind, Op, Shape, Value
 from ..ops.indexing import ASSIGN
+from ..transforms.custom import UserOp
 
 
-class Var(Stamp):
+class Var(Placeholder):
     __slots__ = ("args", "fortran", "kwargs", "op", "value", "weak")
 
     def __init__(
@@ -54,7 +56,11 @@ class Var(Stamp):
     def opname(self) -> str | None:
         """The name of a built-in op. Users' ops have none, whatever they are called, nor has Python's arithmetic."""
         op = self.op
-        return op.name if op and not op.foreign and not (self.weak and op.kind is Kind.OPAQUE) else None
+        return (
+            op.name
+            if op and not isinstance(op, UserOp) and not (self.weak and op.kind is Kind.OPAQUE)
+            else None
+        )
 
 
 class Program(NamedTuple):
@@ -78,7 +84,7 @@ class Program(NamedTuple):
         """
         last_reader = {arg: step for step in self.steps for arg in step.args}
         # A user's op may hold on to its arguments.
-        kept = {*self.outputs, *(arg for s in self.steps if s.op and s.op.foreign for arg in s.args)}
+        kept = {*self.outputs, *(arg for s in self.steps if isinstance(s.op, UserOp) for arg in s.args)}
         return {
             step
             for x, step in last_reader.items()

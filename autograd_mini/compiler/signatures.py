@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..array.inputs import NUMBERS, as_array
+from ..array.layers import is_leaf, live, reaches_a_leaf
+from ..array.tensor import Tensor
 from ..core.graph import EAGER
-from ..core.inputs import NUMBERS, as_array
-from ..core.tensor import Tensor, is_leaf, live
 from ..transforms.trees import LEAF, Structure, container, flatten
 from .script import Script, row
+
+_PLAIN = NUMBERS | {np.ndarray}
 
 
 def is_traced(leaf: Any) -> bool:
@@ -33,7 +36,7 @@ def status(tensor: Tensor) -> str:
     node = tensor._node
     if node is None or is_leaf(tensor):
         return "constant" if node is None else "leaf"
-    return "spent" if node.layer is EAGER and not node.reaches_a_leaf() else "computed"
+    return "spent" if node.layer is EAGER and not reaches_a_leaf(node) else "computed"
 
 
 def describe(leaf: Any, traced: bool) -> Any:
@@ -114,13 +117,13 @@ def check_leaf(script: Script, name: str, leaf: Any, traced: bool) -> None:
 
 def read_tensor(script: Script, name: str, tensor: Tensor) -> str:
     """Check that the Tensor `name` is still a constant, or a leaf, and put its value in `name_value`."""
-    script.lines.append(f"if {name}._view is not None: {name}._view.refresh({name})")
+    script.lines.append(f"if {name}._link is not None: {name}._link.refresh({name})")
     script.lines.append(f"{name}_value = {name}._value")
     kind = status(tensor)
     same = f"{name}._node is None" if kind == "constant" else f"{script.bind(status)}({name}) == {kind!r}"
     if kind == "leaf":
         same = (
-            f"(node := {name}._node) is not None and node.op is None and node.layer is {script.bind(EAGER)}"
+            f"(node := {name}._node) is not None and not node.parents and node.layer is {script.bind(EAGER)}"
         )
-    require(script, f"{same} and type({name}_value) is not {script.bind(Tensor)}")
+    require(script, f"{same} and type({name}_value) in {script.bind(_PLAIN)}")
     return f"{name}_value"

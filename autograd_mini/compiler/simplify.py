@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..core.op import OPS, Kind, Op, Shape
+from ..ops.basic import BROADCAST_TO
 from ..ops.elementwise import CAST
 from ..ops.indexing import ASSIGN, INDEX, pieces_of
-from ..ops.shapes import BROADCAST_TO
+from ..ops.several import Bundle
 from .program import Program, Var
 
 Rule = Callable[["Builder", Var], Var | None]
@@ -52,6 +53,8 @@ class Builder:
 
     def constant(self, like: Var, value: Any) -> Var:
         """Equal constants become one, and an array of one repeated value becomes a broadcast."""
+        if type(value) is Bundle:
+            return like
         array = np.asarray(value)
         core = array[tuple(slice(None, None if step else 1) for step in array.strides) + (...,)]
         data = core.tobytes()

@@ -1,169 +1,177 @@
-"""The graph, and the backward walk over it."""
+"""The record of the operations that ran, and the backward walk over it."""
 
+from __future__ import annotations
+
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from heapq import heappop, heappush
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .cotangents import Partial, add, fit, shares_of
-from .modes import current_mode
-from .op import Op, Shape, Value, passes
+from .modes import current_context
+from .op import OPS, Function, Op, Shape, Value
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Shares: TypeAlias = list[tuple["Node", Value]]
+"""The parents of a node, each with its share of the node's cotangent."""
 
 NOT_KEPT: Any = object()
-_PLAIN = frozenset({np.ndarray, np.float64, np.float32})
+"""The `grad` of a node that nobody has asked to keep a gradient for."""
+
 countdown = itertools.count(0, -1)
+"""Numbers the nodes as they are made, so that the smallest number is the newest."""
 
 
 class Layer:
-    """One interpretation of ops: a gradient graph here, and elsewhere a batch or a trace.
+    """One graph. `backward` needs only one, but each call of `grad` starts another, at a higher level.
 
-    A Tensor is a value and a node of some layer. When transforms nest, the value is itself a Tensor of
-    a lower layer, so each layer sees the others' Tensors as constants.
+    That is how derivatives nest. To the inner graph, a Tensor of the outer one is just a value. The inner
+    graph's rules run on those values, and so the outer graph records the backward pass like any other code.
+
+    A subclass can give ops another meaning altogether, by turning `records` off and defining `interpret`.
     """
 
-    __slots__ = ("level", "open")
-    differentiates = False
+    tensor_type: type[Tensor]  # the class of this layer's results
 
-    def __init__(self, level: int) -> None:
-        self.level = level
-        self.open = True
+    def __init__(self, level: int, records: bool = True) -> None:
+        self.level, self.records = level, records
 
-    def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
-        """Apply `op`. `nodes` has None for each argument that is not of this layer."""
+    def interpret(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
+        """Apply `op` to unwrapped arguments. `nodes` has None for each that is not of this layer."""
         raise NotImplementedError
 
-    def reveal(self, node: Any, what: str) -> None:
-        """Raise if handing out the numbers behind `node` would mislead."""
 
-
-class Graph(Layer):
-    __slots__ = ()
-    differentiates = True
-
-
-EAGER = Graph(0)
+EAGER = Layer(level=0)
 """The graph that `Tensor(..., requires_grad=True)` starts and `backward` walks."""
 
 
-class Stamp:
-    """What the nodes of all layers have in common. It has no `__init__`, which would slow each op."""
+@dataclass(init=False, repr=False, eq=False, slots=True)
+class Node:
+    """How one value came about: an op and its arguments or, for a leaf such as a weight, nothing.
 
-    __slots__ = ("dtype", "layer", "name", "shape")
+    A node holds values and older nodes, never a user's Tensor. So changing a Tensor later cannot change a
+    gradient, and as there are no cycles, a graph is freed as soon as its last Tensor goes.
+    """
+
     layer: Layer
+    order: int
     shape: Shape
     dtype: np.dtype[Any]
-    name: str | None
+    grad: Value
+    name: str | None  # set only if the user gave one
 
-    def of(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> Self:
-        self.layer, self.shape, self.dtype = layer, shape, dtype
-        return self
+    op: Op
+    parents: list[Any]  # for each argument its node, or None for a constant. A leaf has no arguments.
+    rules: list[tuple[int, Function]]
+    # What the rules will read. The backward walk drops these once it has used them.
+    output: Value
+    args: Any
+    kwargs: Any
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
 
-class Node(Stamp):
-    """One application of an op or, with no op, a leaf. It holds values and other nodes, never a user's Tensor."""
-
-    __slots__ = ("grad", "op", "order", "parents", "saved")
-    op: Op | None
-    parents: tuple[Any, ...]
-    saved: tuple[Sequence[tuple[int, Any]], Value, Sequence[Value], Any] | None
-    grad: Value
-    order: int
-
-    def of(self, layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> Self:
-        """Make this a leaf."""
-        self.layer, self.shape, self.dtype = layer, shape, dtype
-        self.op = self.saved = self.grad = None
-        self.parents, self.order = (), next(countdown)
-        return self
-
-    def reaches_a_leaf(self) -> bool:
-        """Whether a gradient could still flow from here, through nodes that are not freed."""
-        stack, seen = [self], {self}
-        while stack:
-            node = stack.pop()
-            if node.op is None:
-                return True
-            if node.saved is not None:
-                fresh = {parent for parent in node.parents if parent is not None and parent not in seen}
-                seen |= fresh
-                stack += fresh
-        return False
+def leaf(layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> Node:
+    node = Node()
+    node.layer, node.order, node.shape, node.dtype = layer, next(countdown), shape, dtype
+    node.parents, node.grad = [], None
+    return node
 
 
-def backpropagate(
-    seeds: Iterable[tuple[Node, Value]], retain: bool, masked: bool = False
-) -> dict[Node, Value]:
-    """Carry cotangents back from `seeds`. Return those of the leaves and of the retained nodes.
+def backpropagate(seeds: dict[Node, Value], retain_graph: bool = False) -> dict[Node, Value]:
+    """Given the cotangents of some nodes, find those of the leaves, and of the nodes that keep theirs.
 
-    With `masked`, a result is a `Partial` if only some of its entries were selected.
-    A node is younger than its parents, so taking the youngest first visits each node after all its uses.
+    A node's cotangent is the sum of its shares from all the nodes that used it. Those are all newer than it
+    is, so if we always take the newest node that is waiting, its sum is complete.
     """
-    pending: dict[Node, Value] = {}
-    for node, g in seeds:
-        pending[node] = add(pending[node], g) if node in pending else g
-    queue = sorted([(node.order, node) for node in pending if node.op])
-    found = {}
-    sums: set[Node] = set()  # whose cotangent is an array that was made here, and so can be added to in place
-    watch = current_mode().watch
-    while queue:
-        node = heappop(queue)[1]
-        g, mask, op = pending.pop(node), None, node.op
-        assert op
-        if (
-            type(g) not in _PLAIN
-            and isinstance(g, Partial)
-            and not (op.takes_masks and node.grad is NOT_KEPT)
-        ):
-            g, mask = g.resolve(with_mask=True)
+    shares_of, pending, kept = current_context().wrap_pull(pull), dict(seeds), {}
+    waiting = sorted((node.order, node) for node in pending if node.parents)
+    while waiting:
+        _, node = heappop(waiting)
+        g = pending.pop(node)
         if node.grad is not NOT_KEPT:
-            found[node] = g
-        if node.saved is None:
-            raise RuntimeError(
-                f"backward has already freed this graph (at {op.name}). "
-                "Pass retain_graph=True to the first backward, or compute the value again."
-            )
-        rules, out, args, kwargs = node.saved
-        if not retain:
-            node.saved = None
-        parents = node.parents
-        computed = mask is not None or op.joint  # then `rules` has the shares themselves
-        if computed:
-            rules = shares_of(op, rules, parents, mask, g, out, args, kwargs or {})
-        for position, rule in rules:
-            parent = parents[position]
-            if computed:
-                share = rule
-            elif rule is passes:
-                share = g
-            elif kwargs is None:  # two arguments, in the form of call that Python makes fastest
-                share = rule(g, out, args[0], args[1])
-            else:
-                share = rule(g, out, *args, **kwargs) if kwargs else rule(g, out, *args)
+            kept[node] = dense(g)
+        for parent, share in shares_of(node, g):
             if share.shape != parent.shape or share.dtype is not parent.dtype:
-                share = fit(share, parent.shape, parent.dtype)
-            if watch:
-                watch.backward(op, g, position, share)
-            if parent not in pending:
-                pending[parent] = share
-                if parent.op:
-                    heappush(queue, (parent.order, parent))
-            elif type(share) not in _PLAIN or type(total := pending[parent]) is not type(share):
-                pending[parent] = add(pending[parent], share)
-            elif parent in sums:
-                total += share
-            else:
-                pending[parent] = total + share
-                if parent.shape:
-                    sums.add(parent)
-    for leaf, g in pending.items():
-        g, mask = (
-            g.resolve(with_mask=masked) if type(g) not in _PLAIN and isinstance(g, Partial) else (g, None)
+                share = unbroadcast(share, parent.shape, parent.dtype)
+            if parent in pending:
+                share = pending[parent] + share
+            elif parent.parents:
+                heappush(waiting, (parent.order, parent))
+            pending[parent] = share
+        if not retain_graph:
+            node.output = node.args = None
+    return kept | pending  # only leaves are left in `pending`
+
+
+def pull(node: Node, g: Value) -> Shares:
+    """One step of the chain rule: run the rules of `node` on its cotangent `g`."""
+    if node.args is None:
+        raise RuntimeError(
+            f"backward has already freed this graph (at {node.op.name}). "
+            "Pass retain_graph=True to the first backward, or compute the value again."
         )
-        found[leaf] = g if mask is None else Partial(g, mask)
-    return found
+    if isinstance(g, Cotangent):
+        return g.pull(node)
+    args, kwargs, shares = (g, node.output, *node.args), node.kwargs, []
+    for position, rule in node.rules:
+        share = rule(*args, **kwargs) if kwargs else rule(*args)
+        if node.op.joint:
+            return [
+                (parent, part) for parent, part in zip(node.parents, share) if parent and part is not None
+            ]
+        shares.append((node.parents[position], share))
+    return shares
+
+
+def unbroadcast(g: Value, shape: Shape, dtype: np.dtype[Any]) -> Value:
+    """Give a share the shape and dtype of the argument that it belongs to.
+
+    Broadcasting uses one entry in many places, so that entry's share is the sum over those places.
+    """
+    if isinstance(g, Cotangent):
+        return g.unbroadcast(shape, dtype)
+    if g.shape != shape:
+        g = OPS[np.sum].forward(g, _broadcast_axes(shape, g.shape), False)
+        g = g if g.shape == shape else g.reshape(shape)
+    if g.dtype != dtype:
+        g = (g.real if g.dtype.kind == "c" and dtype.kind != "c" else g).astype(dtype)
+    return g
+
+
+@functools.lru_cache(maxsize=256)
+def _broadcast_axes(shape: Shape, full: Shape) -> Shape:
+    """The axes that broadcasting added or stretched, to get from `shape` to `full`."""
+    added = len(full) - len(shape)
+    return (*range(added), *[added + i for i, n in enumerate(shape) if n != full[added + i]])
+
+
+class Cotangent:
+    """A cotangent that knows more than an array could, such as that all but one of its entries are zero.
+
+    A rule may return one. The walk then leaves it to add itself up, and to run the next node's rules.
+    """
+
+    __array_ufunc__ = None  # NumPy's sign that `array + self` should call our __radd__
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def pull(self, node: Node) -> Shares:
+        raise NotImplementedError
+
+    def unbroadcast(self, shape: Shape, dtype: np.dtype[Any]) -> Cotangent:
+        raise NotImplementedError
+
+    def dense(self) -> Value:
+        """The same cotangent as an ordinary array."""
+        raise NotImplementedError
+
+
+def dense(g: Value) -> Value:
+    return g.dense() if isinstance(g, Cotangent) else g

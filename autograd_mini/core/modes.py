@@ -1,55 +1,61 @@
-"""Modes that belong to the current thread or task."""
+"""What the current thread or asyncio task has asked for: not to record, or to see each op as it runs."""
 
+from __future__ import annotations
+
+import functools
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .op import Op, Value
+
+if TYPE_CHECKING:
+    from .graph import Node, Shares
 
 T = TypeVar("T")
+Apply = Callable[[Op, Sequence[Value], dict[str, Any]], Value]
+Pull = Callable[["Node", Value], "Shares"]
 
 levels = itertools.count(1)
-"""Each transform takes the next level, so an inner one always ranks above those around it."""
+"""Each new layer takes the next level, so it ranks above all the layers that were started before it."""
 
 
-class Mode(NamedTuple):
-    paused: int = -1  # graphs up to this level do not record
-    trace: Any = None  # the compiler's trace, while a function is being traced
-    watch: Any = None  # the checker of `detect_anomaly`
+class Mode:
+    """Sees each step before the engine does. `proceed` takes the step, as if this mode were not there."""
+
+    def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
+        """Called for each op of the forward pass."""
+        return proceed(op, args, kwargs)
+
+    def pull(self, node: Node, g: Value, proceed: Pull) -> Shares:
+        """Called for each node of the backward walk."""
+        return proceed(node, g)
 
 
-DEFAULT = Mode()
-_mode = ContextVar("autograd_mini.mode", default=DEFAULT)
-current_mode = _mode.get
+@dataclass
+class Context:
+    paused: int = -1  # graphs up to this level do not record, but one that starts later does
+    modes: tuple[Mode, ...] = ()  # the first sees each step first
+
+    def wrap_pull(self, pull: Pull) -> Pull:
+        for mode in reversed(self.modes):
+            pull = functools.partial(mode.pull, proceed=pull)
+        return pull
+
+    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call `function` in this context. The caller's own is never changed, so Ctrl-C leaves nothing to undo."""
+        variables = copy_context()
+        variables.run(CONTEXT.set, self)
+        return variables.run(function, *args, **kwargs)
 
 
-@contextmanager
-def changed_mode(**changes: Any) -> Iterator[None]:
-    token = _mode.set(current_mode()._replace(**changes))
-    try:
-        yield
-    finally:
-        _mode.reset(token)
-
-
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """Stop recording, in this thread or task only. A `grad` that starts inside still works."""
-    # Not through changed_mode: after Ctrl-C, two nested generators can be finalised in the wrong order.
-    token = _mode.set(current_mode()._replace(paused=next(levels)))
-    try:
-        yield
-    finally:
-        _mode.reset(token)
-
-
-def in_mode(mode: Mode, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Call `function` in a context of its own. Unlike a `with` block, this leaves Ctrl-C nothing to undo."""
-    context = copy_context()
-    context.run(_mode.set, mode)
-    return context.run(function, *args, **kwargs)
+DEFAULT = Context()
+CONTEXT = ContextVar("autograd_mini.context", default=DEFAULT)
+current_context = CONTEXT.get
 
 
 def unrecorded(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    _, trace, watch = current_mode()
-    return in_mode(Mode(next(levels), trace, watch), function, *args, **kwargs)
+    """Call `function` without recording on any graph that exists now."""
+    return Context(next(levels), current_context().modes).run(function, *args, **kwargs)

@@ -1,4 +1,9 @@
-"""The record of one operation, and the registry in which a Tensor finds it."""
+"""What an operation is, and the registry in which a Tensor finds one.
+
+Backprop by hand has one δ rule for each layer. Here each operation y = f(a, b) has one rule for each
+argument. A rule is given g = ∂loss/∂y, called the *cotangent* of y, and returns that argument's *share*
+of ∂loss/∂a. For y = a * b, the share of a is g * b. This is the chain rule, as a vector-Jacobian product.
+"""
 
 import enum
 import inspect
@@ -13,74 +18,61 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 class Kind(enum.Enum):
-    """How an op's output depends on its inputs: all that masks, `vmap` and the compiler need to know."""
+    """How an op's output depends on its inputs. Reverse mode has no need of this, but code above it has."""
 
     ELEMENTWISE = enum.auto()
     REDUCTION = enum.auto()  # takes `axis`, a sorted tuple, and `keepdims`
-    ALONG_AXIS = enum.auto()  # takes `axis`, an int, and treats the other axes as a batch
+    ALONG_AXIS = enum.auto()  # takes `axis`, an int, and works on each line along it separately
     REARRANGEMENT = enum.auto()  # only moves, repeats or adds up entries
     PRODUCT = enum.auto()
-    MATRIX = enum.auto()  # works on the last two axes of each argument and broadcasts the others
-    OPAQUE = enum.auto()
+    MATRIX = enum.auto()  # works on the last two axes of each argument, and broadcasts the others
+    OPAQUE = enum.auto()  # none of these
 
 
-Plan: TypeAlias = tuple[tuple[tuple[int, Function], ...], bool, tuple[int, ...], bool, bool]
-"""For some tracked arguments: their (position, rule) pairs, whether those read the output, the arguments that
-they do not read, and whether they read the first and the second."""
+Plan: TypeAlias = tuple[list[tuple[int, Function]], bool, list[int]]
+"""For one call of an op: the rules to run, each with the position of its argument; whether they read the
+output; and the positions of the arguments that they do not read."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Op:
-    """A forward function and, for each argument, a rule `vjp(g, out, *args, **kwargs)`.
+    """A forward function and, for each argument, a rule that is called as `rule(g, output, *args, **kwargs)`.
 
-    A rule of None means that no gradient flows to that argument. A rule's parameter that starts with
-    an underscore is not saved: it arrives as None or, for the rule's own argument, as a stand-in with
-    `shape`, `ndim` and `dtype`. Rules need not undo broadcasting or restore the dtype.
+    A rule of None means that no gradient flows to that argument. Rules need not undo broadcasting.
+    To save memory, a rule puts an underscore before each parameter whose numbers it does not read, and that
+    value is not saved. It can still ask such a parameter for its shape, if it is the rule's own argument.
     """
 
     name: str
     kind: Kind
     forward: Function
     rules: tuple[Function | None, ...] = ()
-    joint: bool = False  # one rule returns the cotangents of all arguments, however many
-    composite: bool = False  # `forward` also runs on Tensors, so it can stand in for the op
-    takes_masks: bool = False  # the joint rule gets a `Partial` cotangent as it is, and carries its mask on
-    foreign: bool = False  # a user's op: nothing may be assumed from its name
-    batch: Function | None = None  # `batch(size, batched, *args, **kwargs)`, where the kind does not say
-    plans: dict[int, Plan] = field(default_factory=dict, init=False, repr=False)
+    symbol: str | None = None  # Python's operator for it, if there is one
+    joint: bool = False  # it has just one rule, which returns the shares of all arguments at once
+    plans: dict[str, Plan] = field(default_factory=dict, init=False, repr=False)
 
-    def plan(self, tracked: int, count: int) -> Plan:
-        """Plan for `count` arguments, of which those in the bit set `tracked` are tracked."""
-        rules = tuple(
-            (i, rule) for i, rule in enumerate(self.rules) if rule and (self.joint or tracked >> i & 1)
-        )
-        reads = [_reads(rule, count) for _, rule in rules]
-        unread = tuple(i for i in range(count) if not any(read[i + 1] for read in reads))
-        plan = rules, any(read[0] for read in reads), unread, 0 not in unread, 1 not in unread
-        if not self.joint and count == len(self.rules):
-            self.plans[tracked] = plan
+    def plan(self, wanted: str) -> Plan:
+        """What the backward pass will need, if `wanted` has a + for each argument that wants a gradient."""
+        rules = [(i, rule) for i, rule in enumerate(self.rules) if rule and (self.joint or wanted[i] == "+")]
+        reads = [_reads(rule, len(wanted)) for _, rule in rules]
+        unread = [i for i in range(len(wanted)) if not any(read[1 + i] for read in reads)]
+        plan = rules, any(read[0] for read in reads), unread
+        if len(wanted) <= 4:  # longer lists of arguments rarely come again
+            self.plans[wanted] = plan
         return plan
 
 
 def _reads(rule: Function, count: int) -> list[bool]:
-    """Whether `rule` reads the output, and each of `count` arguments."""
+    """Whether `rule` reads the output, and each of `count` arguments, going by its parameters' names."""
     code = rule.__code__
     names = code.co_varnames[1 : code.co_argcount]
-    if code.co_flags & inspect.CO_VARARGS:
-        names += (code.co_varnames[code.co_argcount + code.co_kwonlyargcount],) * (count + 1)
-    return [not name.startswith("_") for name in names[: count + 1]]
+    if code.co_flags & inspect.CO_VARARGS:  # the name after the star stands for all the rest
+        names += (code.co_varnames[code.co_argcount + code.co_kwonlyargcount],) * (1 + count)
+    return [not name.startswith("_") for name in names]
 
 
-def passes(g: Value, *_others: Value) -> Value:
-    """The rule of an argument that is added to the output as it is."""
-    return g
+OPS: dict[object, Op] = {}
+"""The op behind each NumPy ufunc, such as `np.add`, and behind `np.sum`."""
 
-
-OPS: dict[Any, Op] = {}
-"""NumPy functions that are one op with the same arguments."""
-
-FUNCTIONS: dict[Any, Function] = {}
-"""NumPy functions, or (ufunc, method name) pairs, that are written in terms of ops."""
-
-LOADERS: list[Callable[[], object]] = []
-"""Called in turn when a function is not registered, so that rare families cost nothing at start-up."""
+FUNCTIONS: dict[object, Function] = {}
+"""Our version of each other NumPy function. It tidies its arguments, and applies one op or several."""

@@ -1,73 +1,49 @@
-"""`Tensor`, and how to see through its layers."""
+"""`Tensor`, and `dispatch`, which runs one operation on Tensors and records it."""
 
 from __future__ import annotations
 
-import threading
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy import ndarray
+from numpy.typing import ArrayLike
 
-from .graph import EAGER, NOT_KEPT, Graph, Node, backpropagate
-from .inputs import NUMBERS, ConversionError, Data, as_array, read_only
-from .modes import DEFAULT, current_mode, levels, unrecorded
-from .op import Shape, Value
-from .surface import ArraySurface
+from .graph import EAGER, NOT_KEPT, Cotangent, Node, backpropagate, countdown, dense, leaf
+from .modes import current_context
+from .op import FUNCTIONS, OPS, Op, Shape, Value
 
-if TYPE_CHECKING:
-    from .views import View
+NO_KEYWORDS: dict[str, Any] = {}
+IMMUTABLE = {float, int, bool, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")}
+"""The types that cannot be changed in place, so that an op may keep one as it is."""
 
 _new = object.__new__
-_ndarray = np.ndarray
-_grad_lock = threading.Lock()
-_LARGE = 4096
-_large_arrays: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 
 
-class Tensor(ArraySurface):
-    """An array that remembers how it was computed.
+def _operator(ufunc: np.ufunc) -> Callable[[Tensor, Value], Any]:
+    return lambda self, other: dispatch(OPS[ufunc], (self, other))
 
-    >>> w = Tensor([1.0, 2.0], requires_grad=True)
-    >>> np.sum(w * w).backward()
-    >>> w.grad
-    array([2., 4.])
 
-    A Tensor is a handle on a value that never changes: a write points the handle at a new value.
+def _reflected(ufunc: np.ufunc) -> Callable[[Tensor, Value], Any]:
+    return lambda self, other: dispatch(OPS[ufunc], (other, self))
+
+
+class Tensor:
+    """A value, and the node that says how it came about. A constant has no node.
+
+    This class has what reverse mode needs. The Tensor that users get extends it with the rest of what an
+    ndarray can do, and with checks of their input.
     """
 
-    __slots__ = ("__weakref__", "_born", "_name", "_node", "_value", "_view")
-    _value: Value
-    _node: Any  # None for a constant
-    _view: View | None
-    _born: int  # for data, which could not be computed again: transforms of higher levels began after it
+    __slots__ = ("_link", "_node", "_value")
+    _value: Value  # an array that is never changed, or a Tensor of a lower layer
+    _node: Any
+    _link: Any  # None, or an object whose `refresh(tensor)` must be called before the value is read
 
-    def __init__(
-        self,
-        data: ArrayLike | Tensor,
-        requires_grad: bool = False,
-        dtype: DTypeLike | None = None,
-        name: str | None = None,
-    ) -> None:
-        trace = current_mode().trace
-        value: Value
-        if trace and isinstance(data, Tensor) and not data.requires_grad:
-            value = data.detach().astype(dtype or data.dtype)
-            value = value._value if value._node is None else value
-            if isinstance(value, Tensor) and value._node.layer is not trace:
-                raise ConversionError("Tensor(x) cannot copy a batched value. Use x.copy().")
-        else:
-            value = as_array(np.array(as_array(data), dtype))
-        if requires_grad and dtype is None and value.dtype.kind not in "fc":
-            value = value.astype(float)
-        if value.size >= _LARGE and type(value) is _ndarray:
-            _large_arrays[id(value)] = value
-        self._value = trace.constant(value) if trace else value
-        self._node = self._view = None
-        self._born = next(levels)
-        self.name = name
-        if requires_grad:
-            self.requires_grad = True
+    def __init__(self, data: ArrayLike, requires_grad: bool = False) -> None:
+        self._value, self._link = np.array(data, float), None
+        self._node = leaf(EAGER, self._value.shape, self._value.dtype) if requires_grad else None
 
     @property
     def shape(self) -> Shape:
@@ -79,68 +55,53 @@ class Tensor(ArraySurface):
         dtype: np.dtype[Any] = (self._node or self._value).dtype
         return dtype
 
+    # The forward pass. Operators, and NumPy's functions of a Tensor, look up their op and dispatch it.
+
+    __add__, __radd__ = _operator(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
+    __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
+
+    def __neg__(self) -> Any:
+        return dispatch(OPS[np.negative], (self,))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Value, **kwargs: Any) -> Any:
+        """NumPy calls this for `np.exp(t)` or `array * t`."""
+        if method == "__call__" and not kwargs and ufunc in OPS:
+            return dispatch(OPS[ufunc], args)
+        return self.__array_function__(ufunc if method == "__call__" else (ufunc, method), (), args, kwargs)
+
+    def __array_function__(self, function: object, types: object, args: Any, kwargs: Any) -> Any:
+        """NumPy calls this for its other functions, such as `np.sum(t)`."""
+        return FUNCTIONS[function](*args, **kwargs) if function in FUNCTIONS else NotImplemented
+
+    def sum(self, *args: Any, **kwargs: Any) -> Any:
+        return FUNCTIONS[np.sum](self, *args, **kwargs)
+
     @property
-    def name(self) -> str | None:
-        """A label for `explain`, `source` and `draw`."""
-        return getattr(self, "_name", None)
+    def T(self) -> Any:
+        return FUNCTIONS[np.transpose](self)
 
-    @name.setter
-    def name(self, name: str | None) -> None:
-        self._name = name
-        if name is not None:
-            for part in layers_of(self):
-                part._node.name = name
+    # The backward pass.
 
-    @property
-    def requires_grad(self) -> bool:
-        return any(part._node.layer.differentiates for part in layers_of(live(self)))
+    def backward(self, gradient: Value = None, retain_graph: bool = False) -> None:
+        """Add the gradient of this Tensor to `.grad` of every leaf that it depends on.
 
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        tensor = live(self)
-        node = tensor._node
-        if node is not None and not is_leaf(tensor):
-            if wanted != self.requires_grad:
-                raise RuntimeError("requires_grad can only be changed on a leaf. Use t.detach() to make one.")
-        elif not wanted:
-            tensor._node = None
-        elif node is None:
-            if self.dtype.kind not in "fc":
-                raise TypeError(
-                    f"A Tensor of dtype {self.dtype} has no gradient. Use a floating-point dtype."
+        The walk starts from ∂self/∂self = 1. A Tensor that is not a scalar needs a `gradient` to start from.
+        """
+        node = self._eager_node("backward")
+        if gradient is None:
+            if self._value.size != 1:
+                raise ValueError(
+                    f"backward needs a scalar, not shape {node.shape}. Sum it, or pass `gradient`."
                 )
-            tensor._node = Node().of(EAGER, self.shape, self.dtype)
-            tensor._node.name = self.name
-            if tensor._view is not None and tensor._view.base is not None:
-                tensor._view = None  # a leaf is nobody's view
+            gradient = np.ones(node.shape, node.dtype) if node.shape else node.dtype.type(1)
+        self._accumulate(backpropagate({node: gradient}, retain_graph))
 
-    @property
-    def is_leaf(self) -> bool:
-        """True unless computed from something that requires grad."""
-        return not self.requires_grad or is_leaf(live(self))
-
-    @property
-    def grad(self) -> Any:
-        """The gradient that `backward` has accumulated: an ndarray, or None."""
-        node = (self if current_mode() is DEFAULT else live(self))._node
-        if not isinstance(node, Node):
-            return None
-        if node.grad is NOT_KEPT:
-            raise RuntimeError(
-                "This Tensor is not a leaf. Call .retain_grad() on it before backward(). "
-                "If `w = w - step` made it, write `with ag.no_grad(): w -= step`, which keeps w a leaf."
-            )
-        return node.grad
-
-    @grad.setter
-    def grad(self, grad: Any) -> None:
-        node = (self if current_mode() is DEFAULT else live(self))._node
-        if grad is not None:
-            if not isinstance(node, Node):
-                raise RuntimeError("Only a Tensor with requires_grad=True has a .grad.")
-            grad = _bare(grad, self, ".grad")
-        if isinstance(node, Node):
-            node.grad = grad
+    def _accumulate(self, cotangents: dict[Node, Value]) -> None:
+        for node, g in cotangents.items():
+            node.grad = np.array(dense(g)) if node.grad is None else node.grad + dense(g)
 
     def retain_grad(self) -> None:
         """Have `backward` keep this intermediate's gradient, its δ, in `.grad`."""
@@ -148,207 +109,153 @@ class Tensor(ArraySurface):
         if node.grad is NOT_KEPT:
             node.grad = None
 
-    def backward(self, gradient: ArrayLike | Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add the gradient of this Tensor to `.grad` of every leaf that it depends on."""
-        node = self._eager_node("backward")
-        if gradient is not None:
-            seed = conjugate(_bare(gradient, self, "gradient"))
-        elif not node.shape:
-            seed = node.dtype.type(1)
-        elif self.size == 1:
-            seed = np.ones(node.shape, node.dtype)
-        else:
-            raise ValueError(f"backward needs a scalar, not shape {node.shape}. Sum it, or pass `gradient`.")
-        if gradient is None and node.dtype.kind == "c":
-            raise TypeError("backward needs a real loss, not a complex one. Take np.real or np.abs of it.")
-        owners: set[int] = set()
-        found = backpropagate(((node, seed),), retain_graph)
-        with _grad_lock:
-            for kept, g in found.items():
-                old = kept.grad
-                g = own(conjugate(g), owners) if old is None else old + conjugate(g)
-                found[kept] = g if type(g) is _ndarray or node_is_traced(g) else _as_grad(g)
-            for kept, g in found.items():
-                kept.grad = g
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward` has accumulated: an ndarray, or None."""
+        grad = getattr(self._current()._node, "grad", None)
+        if grad is NOT_KEPT:
+            raise RuntimeError(
+                "This Tensor is not a leaf. Call .retain_grad() on it before backward(). "
+                "If `w = w - step` made it, write `with ag.no_grad(): w -= step`, which keeps w a leaf."
+            )
+        return grad
 
     def _eager_node(self, caller: str) -> Node:
-        node: Node | None = (self if self._view is None and current_mode() is DEFAULT else live(self))._node
+        node: Node | None = self._current()._node
+        if node is not None and node.layer.level > EAGER.level:
+            raise RuntimeError(
+                f"{caller}() cannot be used inside grad or another transform. Use ag.grad or ag.vjp."
+            )
         if node is None or node.layer is not EAGER:
-            if node is not None and node.layer.level > 0:
-                raise RuntimeError(f"{caller}() cannot be used inside grad or vmap. Use ag.grad or ag.vjp.")
             raise RuntimeError(f"{caller}() needs a Tensor computed from one with requires_grad=True.")
         return node
 
-    def detach(self) -> Tensor:
-        """The same values with no graph. Writing to either Tensor leaves the other alone."""
-        return unrecorded(self.copy)
+    # A subclass can refine these.
 
-    @property
-    def data(self) -> NDArray[Any]:
-        """The values, read-only. Assigning to it replaces them."""
-        return read_only(numbers(self, ".data", explicit=True)).view(Data)
+    def _current(self) -> Self:
+        """The Tensor whose node to use."""
+        return self
 
-    @data.setter
-    def data(self, data: ArrayLike | Tensor) -> None:
-        unrecorded(self.fill, _bare(data, self, ".data"))
+    def _constant(self, value: Value) -> Tensor:
+        """A result that was computed from this Tensor, but has no gradient."""
+        constant: Tensor = wrap(value, None, Tensor)
+        return constant
 
-    def numpy(self) -> NDArray[Any]:
-        """A copy of the values."""
-        return np.array(numbers(self, ".numpy()", explicit=True))
-
-    def _numbers(self, what: str, explicit: bool = False) -> NDArray[Any]:
-        return np.asarray(numbers(self, what, explicit))
-
-    def _peek(self) -> Value:
-        value: Value = live(self)
-        while isinstance(value, Tensor):
-            value = value._value
-        return value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        values = self._numbers("Copying or pickling", explicit=is_leaf(self))
-        extras = self.__dict__ if hasattr(self, "__dict__") else {}
-        return (
-            _restore,
-            (type(self), read_only(values), is_leaf(self), self.name),
-            (
-                extras or None,
-                {"grad": self.grad} if is_leaf(self) else {},
-            ),
-        )
+    def _snapshot(self, array: ndarray[Any, Any]) -> ndarray[Any, Any]:
+        """What to save of a plain array, which its owner may change before the backward pass."""
+        return array.copy("K")
 
 
-def _restore(cls: type[Tensor], values: NDArray[Any], requires_grad: bool, name: str | None) -> Tensor:
-    tensor = _new(cls)
-    Tensor.__init__(tensor, values, requires_grad, name=name)
+EAGER.tensor_type = Tensor
+
+
+def wrap(value: Value, node: Any, tensor_type: type[Tensor] | None = None) -> Any:
+    """A new Tensor around `value` and `node`, with nothing copied or checked."""
+    tensor = _new(tensor_type or node.layer.tensor_type)
+    tensor._value, tensor._node, tensor._link = value, node, None
     return tensor
 
 
-def safe_to_save(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy of an array from outside. Rules pass a Tensor's bare array on to ops, and that needs none."""
-    is_ours = array.size >= _LARGE and id(array if array.base is None else array.base) in _large_arrays
-    return array if is_ours else array.copy("K")
+@functools.singledispatch
+def operand(value: object) -> Value:
+    """Any argument of an op as a Tensor, an array or a number."""
+    return value if isinstance(value, Tensor) or type(value) in IMMUTABLE else np.asarray(value, float)
 
 
-def box(value: Value, node: Any) -> Tensor:
-    tensor = _new(Tensor)
-    tensor._value, tensor._node, tensor._view = value, node, None
-    return tensor
+def apply(op: Op, /, *args: Value, **kwargs: Any) -> Value:
+    """`dispatch`, with the arguments written out."""
+    return dispatch(op, args, kwargs)
 
 
-def constant(value: Value) -> Tensor:
-    """`value`, which must be ours alone, as a Tensor."""
-    if isinstance(value, Tensor):
-        return box(value, None) if node_is_traced(value) else value
-    trace = current_mode().trace
-    tensor: Tensor = trace.constant(value) if trace else box(value, None)
-    tensor._born = next(levels)
-    return tensor
+def dispatch(op: Op, args: Sequence[Value], kwargs: dict[str, Any] = NO_KEYWORDS, seen: int = 0) -> Value:
+    """Run `op` and, if an argument is in a graph, add a node to that graph. Every op passes through here.
 
+    `seen` counts the modes that have had their turn with this call.
+    """
+    context = current_context()
+    if context.modes and seen < len(context.modes):
+        return context.modes[seen].apply(op, args, kwargs, functools.partial(dispatch, seen=seen + 1))
 
-def alias(value: Value) -> Value:
-    """A handle of its own on the same value, out of reach of later writes."""
-    if not isinstance(value, Tensor):
-        return value
-    value = live(value)
-    return box(value._value, value._node)
+    # 1. Take each argument apart, into its value and its node. `wanted` gets a + for each that has a node.
+    values, parents = [], []
+    tensor = layer = None
+    wanted, has_arrays, is_nested = "", False, False
+    for arg in args:
+        if type(arg) in IMMUTABLE:
+            node = None
+        elif isinstance(arg, Tensor):
+            tensor = arg
+            if tensor._link is not None:
+                tensor._link.refresh(tensor)
+            arg, node = tensor._value, tensor._node
+            if type(arg) is not ndarray and type(arg) not in IMMUTABLE:
+                is_nested = True
+        elif type(arg) is ndarray and not arg.dtype.hasobject:
+            node, has_arrays = None, True
+        elif isinstance(arg, Cotangent):
+            return NotImplemented  # so that Python leaves `tensor + arg` to the Cotangent
+        else:
+            return dispatch(op, list(map(operand, args)), kwargs, seen)
+        values.append(arg)
+        parents.append(node)
+        if node is None:
+            wanted += "-"
+        elif layer is None or layer is node.layer:
+            wanted += "+"
+            layer = node.layer
+        else:
+            return dispatch(op, _for_highest_layer(args), kwargs, seen)
+    if layer is not None and not layer.records:
+        return layer.interpret(op, values, parents, kwargs)
 
-
-def operand(value: Any) -> Value:
-    """`value` as a Tensor, an ndarray or a number."""
-    if isinstance(value, Tensor) or type(value) in NUMBERS:
-        return value
-    if isinstance(value, list | tuple):
+    # 2. Compute. Values that are themselves Tensors go round again, so that their own layer sees the op too.
+    if is_nested:
+        output = dispatch(op, values, kwargs)
+        if isinstance(output, Tensor) and output._node is None:  # the lower layer was not recording
+            output, is_nested = output._value, False
+    else:
         try:
-            return as_array(value)
-        except ConversionError:
-            return np.stack([operand(item) for item in value])
-    return as_array(value)
+            output = op.forward(*values, **kwargs) if kwargs else op.forward(*values)
+        except ValueError as error:
+            _name_the_shapes(error, op, values)
+            raise
+    if tensor is None:
+        return output
+
+    # 3. Find the rules that the backward pass would run. With none, there is nothing to record.
+    rules, reads_output, unread = op.plans.get(wanted) or op.plan(wanted)
+    dtype = output.dtype
+    if layer is None or not rules or layer.level <= context.paused or dtype.kind in "biu":
+        is_index_or_truth = not op.rules and dtype.kind in "biu"  # left plain, so it can index plain arrays
+        return output if is_index_or_truth or is_nested else tensor._constant(output)
+
+    # 4. Record a node, with just the values that those rules read.
+    for i in unread:
+        values[i] = parents[i]  # a node has the shape and dtype, without the numbers
+    if has_arrays:
+        for i, arg in enumerate(args):
+            if type(arg) is ndarray and values[i] is arg:
+                values[i] = tensor._snapshot(arg)
+    node = Node()
+    node.layer, node.order, node.grad = layer, next(countdown), NOT_KEPT
+    node.op, node.parents, node.rules = op, parents, rules
+    node.shape, node.dtype = output.shape, dtype
+    node.output, node.args, node.kwargs = output if reads_output else None, values, kwargs
+    result = _new(layer.tensor_type)
+    result._value, result._node, result._link = output, node, None
+    return result
 
 
-def live(tensor: Tensor) -> Tensor:
-    """`tensor` as ops must see it now: up to date, rid of finished transforms, and traced under `jit`."""
-    if tensor._view is not None:
-        tensor._view.refresh(tensor)
-    while tensor._node is not None and not tensor._node.layer.open:
-        tensor._node.layer.reveal(tensor._node, "Using it")
-        inner = tensor._value
-        tensor._value, tensor._node = (inner._value, inner._node) if type(inner) is Tensor else (inner, None)
-        if type(tensor._value) in NUMBERS:
-            tensor._value = np.asarray(tensor._value)[()]
-    if type(tensor._value) is Tensor and live(tensor._value)._node is None:
-        inner = tensor._value._value
-        if not node_is_traced(inner):
-            tensor._value = inner
-    trace = current_mode().trace
-    return trace.stand_in(tensor) if trace else tensor
+def _for_highest_layer(args: Sequence[Value]) -> list[Value]:
+    """`args` as the innermost graph sees them: a Tensor of any other layer is a constant that holds a Tensor."""
+    nodes = [arg._node if isinstance(arg, Tensor) else None for arg in args]
+    highest = max(node.layer.level for node in nodes if node)
+    return [
+        wrap(wrap(arg._value, node), None, Tensor) if node and node.layer.level < highest else arg
+        for arg, node in zip(args, nodes)
+    ]
 
 
-def layers_of(value: Value) -> list[Tensor]:
-    """The nested Tensors in `value` that have a node, outermost first."""
-    parts = []
-    while isinstance(value, Tensor):
-        if value._node is not None:
-            parts.append(value)
-        value = value._value
-    return parts
-
-
-def is_leaf(tensor: Tensor) -> bool:
-    return tensor._node is not None and tensor._node.layer is EAGER and tensor._node.op is None
-
-
-def node_is_traced(value: Value) -> bool:
-    return type(value) is Tensor and value._node is not None and value._node.layer.level < 0
-
-
-def numbers(tensor: Tensor, what: str, explicit: bool = False) -> Value:
-    """The array inside `tensor`, unless that loses something. `explicit` requests may leave the eager graph."""
-    value: Value = live(tensor)
-    paused = current_mode().paused
-    while isinstance(value, Tensor):
-        node = value._node
-        if type(node and node.layer) is Graph:
-            exempt = node.layer.level <= paused or (explicit and node.layer is EAGER)
-            if not exempt and node.reaches_a_leaf():
-                raise ConversionError(
-                    f"{what} would drop this Tensor's gradient. Stay with Tensors: np.exp(t) for math.exp(t), "
-                    "np.stack([t, u]) for np.array([t, u]), np.zeros(n, like=t) for an array to assign into, "
-                    "a = a + t for a += t. If you only want the numbers, use t.detach()."
-                )
-        elif node is not None:
-            node.layer.reveal(node, what)
-        value = value._value
-    return value
-
-
-def conjugate(g: Value) -> Value:
-    """Rules are the same for real and complex values because cotangents are conjugated on the way in and out."""
-    return np.conjugate(g) if g.dtype.kind == "c" else g
-
-
-def own(g: Value, owners: set[int]) -> Value:
-    """A result with memory of its own. `owners` has the ids of the arrays that are taken already."""
-    if type(g) is not _ndarray:
-        return alias(g)
-    owner = g if g.base is None else g.base
-    is_whole = owner is g or (g.flags.writeable and g.flags.forc and owner.nbytes == g.nbytes)
-    if id(owner) in owners or not is_whole:
-        return g.copy()
-    owners.add(id(owner))
-    return g
-
-
-def _as_grad(g: Value) -> Value:
-    return g._value if isinstance(g, Tensor) and node_is_traced(g._value) else np.array(g)
-
-
-def _bare(data: Any, like: Tensor, what: str) -> Value:
-    """A copy of `data` that has no graph, with the shape and dtype of `like`."""
-    value = data.detach() if isinstance(data, Tensor) else as_array(data)
-    if value.shape != like.shape:
-        raise ValueError(f"{what} must have the Tensor's shape {like.shape}, not {value.shape}.")
-    if not np.can_cast(value.dtype, like.dtype, "same_kind"):
-        raise TypeError(f"{what} of dtype {value.dtype} does not fit a Tensor of dtype {like.dtype}.")
-    value = value.astype(like.dtype)
-    return value if node_is_traced(value) else _as_grad(value)
+def _name_the_shapes(error: ValueError, op: Op, values: list[Value]) -> None:
+    if type(error) is ValueError:
+        error.args = (f"{op.name} of shapes {', '.join(str(np.shape(v)) for v in values)}: {error}",)

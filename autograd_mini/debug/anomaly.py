@@ -1,26 +1,28 @@
 """`detect_anomaly`: stop at the first op that makes a NaN or an infinity."""
 
+import copy
 import linecache
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.cotangents import Partial
-from ..core.graph import backpropagate
-from ..core.modes import changed_mode
+from ..array.layers import peek
+from ..array.modes import Block, using
+from ..array.tensor import Tensor
+from ..core.graph import Node, Shares, backpropagate, dense, unbroadcast
+from ..core.modes import Apply, Mode, Pull
 from ..core.op import Kind, Op, Value
-from ..core.tensor import Tensor
+from ..core.tensor import operand
+from ..ops.indexing import Scattered
+from ..ops.several import Gathered
 
 Line = tuple[str, int]
 
 
-@contextmanager
-def detect_anomaly() -> Iterator[None]:
+def detect_anomaly() -> Block:
     """Raise FloatingPointError at the first op that makes a NaN or inf, forward or backward.
 
     An op that only passes one on, such as adding a mask of -inf, is not at fault.
@@ -31,47 +33,42 @@ def detect_anomaly() -> Iterator[None]:
     Traceback (most recent call last):
     FloatingPointError: The gradient of sqrt made inf in the backward pass...
     """
-    with changed_mode(watch=_Watch()):
-        yield
+    return using(_Anomalies())
 
 
-@dataclass(eq=False, slots=True)
-class _Located(Op):
-    """An op that remembers which of the user's lines ran it."""
-
-    line: Line | None = None
-
-
-class _Watch:
-    def forward(self, op: Op, values: Sequence[Value], out: Value) -> Op:
-        line = _users_line()
-        made = _made(out, values, op.kind is Kind.ELEMENTWISE)
-        # A rule may make a NaN that a mask then discards, so `backward` judges only what the rule returns.
+class _Anomalies(Mode):
+    def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
+        out = proceed(op, args, kwargs)
+        if out is NotImplemented or not any(isinstance(arg, Tensor) for arg in args):
+            return out
+        line, made = _users_line(), _made(out, args, op.kind is Kind.ELEMENTWISE)
+        # A rule may make a NaN that a mask then discards, so `pull` judges only what the rule returns.
         if made and not any(
             frame.f_code is backpropagate.__code__ for frame, _ in traceback.walk_stack(None)
         ):
-            shapes = ", ".join(str(np.shape(value)) for value in values)
+            shapes = ", ".join(str(np.shape(arg)) for arg in args)
             raise FloatingPointError(
                 f"{op.name} of shapes {shapes} made {made} in the forward pass{_at(line)}"
             )
-        located = _Located(**{f.name: getattr(op, f.name) for f in fields(Op) if f.init}, line=line)
-        located.plans = op.plans
-        return located
+        if isinstance(out, Tensor) and isinstance(out._node, Node) and out._node.parents:
+            out._node.op = copy.copy(out._node.op)  # so that it can carry this call's line
+            vars(out._node.op)["line"] = line
+        return out
 
-    def backward(self, op: Op, g: Value, position: int, share: Value) -> None:
-        if isinstance(share, Partial):
-            share = getattr(share, "value", 0)  # a scattered share has none yet, and only holds entries of g
-        if made := _made(share, [g], op.kind is Kind.ELEMENTWISE):
-            where = (
-                _at(op.line)
-                if isinstance(op, _Located)
-                else ". To see its line, run the forward pass under detect_anomaly too."
-            )
-            raise FloatingPointError(f"The gradient of {op.name} made {made} in the backward pass{where}")
+    def pull(self, node: Node, g: Value, proceed: Pull) -> Shares:
+        shares = [(parent, unbroadcast(x, parent.shape, parent.dtype)) for parent, x in proceed(node, g)]
+        for _, share in shares:
+            if made := _made(share, [g], node.op.kind is Kind.ELEMENTWISE):
+                unknown = ". To see its line, run the forward pass under detect_anomaly too."
+                where = _at(node.op.line) if hasattr(node.op, "line") else unknown
+                raise FloatingPointError(
+                    f"The gradient of {node.op.name} made {made} in the backward pass{where}"
+                )
+        return shares
 
 
 def _made(result: Value, sources: Sequence[Value], elementwise: bool) -> str | None:
-    """ "NaN" or "inf" if `result` has one that it did not inherit from `sources`."""
+    """The word NaN or inf, if `result` has one that it did not inherit from `sources`."""
     out = _numbers(result)
     if np.isfinite(out).all():
         return None
@@ -87,7 +84,15 @@ def _made(result: Value, sources: Sequence[Value], elementwise: bool) -> str | N
 
 
 def _numbers(value: Value) -> Any:
-    return np.asarray(value._peek() if isinstance(value, Tensor) else value)
+    """What there is to check in a value or a cotangent. Several arrays are laid end to end."""
+    if isinstance(value, Scattered):
+        value = [piece[0] for piece in value.pieces] + ([] if value.rest is None else [value.rest])
+    elif isinstance(value, Gathered):
+        value = list(value.received.values())
+    value = peek(dense(value))
+    if isinstance(value, list | tuple):
+        return np.concatenate([np.empty(0), *(_numbers(part).ravel() for part in value)])
+    return np.asarray(operand(value))
 
 
 def _users_line() -> Line | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..array.layers import ancestors, layers_of, live
+from ..array.tensor import Tensor
 from ..core.graph import Node
-from ..core.tensor import Tensor, layers_of, live
 from ..extras import require
 
 _FONT = {"fontname": "Helvetica", "fontsize": "11"}
@@ -60,7 +61,7 @@ def draw(tensor: Tensor, max_nodes: int = 200) -> Drawing:
         raise ValueError(
             "This Tensor has no graph. Compute it from one with requires_grad=True, outside no_grad."
         )
-    nodes = _nearest_first(roots[0])
+    nodes = ancestors(roots[:1])
     ids = {node: f"n{number}" for number, node in enumerate(nodes[:max_nodes])}
     graph = require("graphviz", "draw").Digraph(
         graph_attr={"rankdir": "LR", "ranksep": "0.3", **_FONT},
@@ -72,7 +73,7 @@ def draw(tensor: Tensor, max_nodes: int = 200) -> Drawing:
             label=f"Cut to the {max_nodes:,} nodes nearest the output, of {len(nodes):,}.", labelloc="t"
         )
     for node, name in ids.items():
-        graph.node(name, _label(node), fillcolor="#dbeafe" if node.op is None else "#f5f5f4")
+        graph.node(name, _label(node), fillcolor="#dbeafe" if not node.parents else "#f5f5f4")
         inputs = Counter(ids.get(p, f"{name}_cut") if p else f"{name}_constant" for p in node.parents)
         for source, uses in inputs.items():
             if source.startswith(f"{name}_"):
@@ -81,19 +82,11 @@ def draw(tensor: Tensor, max_nodes: int = 200) -> Drawing:
     return Drawing(graph)
 
 
-def _nearest_first(root: Node) -> list[Node]:
-    nodes, seen = [root], {root, None}
-    for node in nodes:  # grows as it goes
-        for parent in node.parents:
-            if parent not in seen:
-                seen.add(parent)
-                nodes.append(parent)
-    return nodes
-
-
 def _label(node: Node) -> str:
     title = [
-        str(part) for part in (getattr(node, "name", None), node.op and node.op.name) if part is not None
+        str(part)
+        for part in (getattr(node, "name", None), node.op.name if node.parents else None)
+        if part is not None
     ]
     lines = [
         " = ".join(title) or "leaf",

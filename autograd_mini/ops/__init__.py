@@ -1,9 +1,12 @@
-"""The ops, one file for each family. Importing a file registers its functions."""
+"""The ops: the plain rules in `basic`, then one file for each family.
+
+Importing a file registers its functions.
+"""
 
 import sys
 
-from ..core.op import LOADERS
-from . import elementwise, products, reductions, shapes, subscripts  # noqa: F401
+from ..array.functions import LOADERS
+from . import basic, elementwise, kernels, products, reductions, shapes, subscripts  # noqa: F401
 
 
 def _load_the_rest_of_numpy() -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.apply import apply
 from ..core.op import Function, Kind, Op, Value
+from ..core.tensor import apply
+from .declare import Composite
 from .elementwise import floating, keep
 
 
 def _activation(name: str, forward: Function, *rules: Function) -> Op:
-    return Op(name, Kind.ELEMENTWISE, forward, rules, composite=True)
+    return Composite(name, Kind.ELEMENTWISE, forward, rules)
 
 
 def _sigmoid_forward(x: Value) -> Value:

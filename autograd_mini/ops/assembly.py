@@ -10,22 +10,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.layers import alias
+from ..array.tensor import Tensor
+from ..array.views import link
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import Tensor, alias
-from ..core.views import link
+from ..core.tensor import apply
 from .axes import along, laid_along, plain, resized
-from .declare import array
+from .declare import Composite, array, batched_by
 from .elementwise import cast
 from .selecting import take
-from .shapes import as_shape, hollow
+from .shapes import as_shape, shape_only
 
 
 def _at_least(function: Function) -> None:
     def padded(x: Any) -> Value:
         x = array(x)
-        shape = function(hollow(x.shape)).shape
+        shape = function(shape_only(x.shape)).shape
         return x if shape == x.shape else x.reshape(shape)
 
     def each(*arys: Any) -> Any:
@@ -94,7 +95,7 @@ def _split(function: Function, default_axis: Function) -> None:
     @implements(function, view=True)
     def _(ary: Any, indices_or_sections: Any, *args: Any, **kwargs: Any) -> list[Value]:
         ary, cuts = array(ary), plain(indices_or_sections, f"np.{function.__name__}")
-        pieces = function(hollow(ary.shape), cuts, *args, **kwargs)
+        pieces = function(shape_only(ary.shape), cuts, *args, **kwargs)
         axis = default_axis(ary, *args, **kwargs)
         if not np.ndim(cuts):
             cuts = list(itertools.accumulate(piece.shape[axis] for piece in pieces[:-1]))
@@ -141,13 +142,14 @@ def _rolled(x: Value, cut: int, axis: int) -> Value:
 
 
 # Rolling back costs less than scattering two slices.
-_roll: Op = Op(
-    "roll",
-    Kind.REARRANGEMENT,
-    _rolled,
-    (lambda g, _y, _x, cut, axis: apply(_roll, g, cut=g.shape[axis] - cut, axis=axis),),
-    composite=True,
-    batch=lambda _size, _batched, x, cut, axis: apply(_roll, x, cut=cut, axis=axis + 1),
+_roll: Op = batched_by(
+    Composite(
+        "roll",
+        Kind.REARRANGEMENT,
+        _rolled,
+        (lambda g, _y, _x, cut, axis: apply(_roll, g, cut=g.shape[axis] - cut, axis=axis),),
+    ),
+    lambda _size, _batched, x, cut, axis: apply(_roll, x, cut=cut, axis=axis + 1),
 )
 
 
@@ -198,7 +200,7 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
 
 @implements(np.resize)
 def resize(a: Value, new_shape: Any) -> Value:
-    size = hollow(new_shape).size
+    size = shape_only(new_shape).size
     if not a.size:
         return np.zeros_like(a, shape=new_shape)
     return tile(a.reshape(a.size), -(-size // a.size))[:size].reshape(new_shape)
@@ -259,7 +261,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 def sliding_windows(
     x: Value, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Value:
-    sliding_window_view(hollow(x.shape), window_shape, axis)
+    sliding_window_view(shape_only(x.shape), window_shape, axis)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
 
     def read(x: Value) -> Value:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import no_grad
+from ..array.layers import numbers
+from ..array.modes import no_grad
+from ..array.tensor import Tensor
+from ..array.views import is_scalar, link
 from ..core.op import Shape, Value
-from ..core.tensor import Tensor, numbers
-from ..core.views import is_scalar, link
 
 
 def along(x: Value, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Value:

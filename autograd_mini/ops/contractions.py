@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import Value
 from .assembly import with_ndim
 from .axes import arranged

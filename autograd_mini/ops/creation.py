@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dispatch import implements
-from ..core.inputs import as_array
+from ..array.functions import implements
+from ..array.inputs import as_array
+from ..array.layers import constant
+from ..array.tensor import Tensor
 from ..core.op import Function, Value
-from ..core.tensor import Tensor, constant, operand
+from ..core.tensor import operand
 from .assembly import with_ndim
 from .axes import unshared
 from .declare import array

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import Function, Kind, Op, Value
+from ..core.tensor import apply
 from .axes import along, resized
+from .declare import batched_by
 from .elementwise import cast
 from .reductions import no_positional_out
 from .ufuncs import log_ratio
@@ -22,12 +23,9 @@ def _sums_to_the_end(g: Value, axis: int) -> Value:
     return _reversed(apply(_cumsum, _reversed(g, axis), axis=axis), axis)
 
 
-_cumsum: Op = Op(
-    "cumsum",
-    Kind.REARRANGEMENT,
-    np.cumsum,
-    (lambda g, _y, _x, axis: _sums_to_the_end(g, axis),),
-    batch=lambda _size, _batched, x, axis: apply(_cumsum, x, axis=axis + 1),
+_cumsum: Op = batched_by(
+    Op("cumsum", Kind.REARRANGEMENT, np.cumsum, (lambda g, _y, _x, axis: _sums_to_the_end(g, axis),)),
+    lambda _size, _batched, x, axis: apply(_cumsum, x, axis=axis + 1),
 )
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import Value
 from .axes import arranged, scalar_if_0d, unshared
 from .declare import array

@@ -1,65 +1,41 @@
-"""Elementwise ops. In a rule, `g` is the cotangent and `y` is the output."""
+"""More elementwise ops, after those of `basic`. In a rule, `g` is the cotangent and `y` is the output."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from ..core.apply import apply
-from ..core.cotangents import Partial
-from ..core.dispatch import implements
-from ..core.op import Kind, Op, Value, passes
-from ..core.tensor import Tensor, alias
-from ..core.views import link
-from .declare import array, elementwise
+from ..array.functions import implements
+from ..array.layers import alias, peek
+from ..array.tensor import Tensor
+from ..array.views import link
+from ..core.op import Kind, Op, Value
+from ..core.tensor import apply
+from .basic import elementwise, passes
+from .declare import Composite, array
+from .selection import Selected
 
-
-def _subtract(a: Value, b: Value) -> Value:
-    if type(a) is type(b) is np.ndarray and a.ndim == 3 and b.ndim in (2, 3) and a.shape[1] == 1:
-        return _all_differences(a, b)
-    return a - b
-
-
-def _all_differences(a: Value, b: Value) -> Value:
-    """`x[:, None] - y`, for which NumPy would pay a loop's set-up on each pair of points."""
-    count, coordinates = b.shape[-2:]
-    is_pairwise = a.shape[2] == coordinates and b.size == count * coordinates and a.dtype == b.dtype
-    if not is_pairwise or not 0 < coordinates <= 32 or len(a) * count < 1024:
-        return a - b
-    if coordinates > 8:
-        repeated = a.repeat(count, 1)
-        repeated -= b
-        return repeated
-    by_coordinate = a.transpose(2, 0, 1).copy() - b.reshape(1, count, -1).transpose(2, 0, 1).copy()
-    return by_coordinate.transpose(1, 2, 0)
-
-
-# Operators beat ufunc calls on scalars, and leave Python numbers weakly typed.
-elementwise(np.add, passes, passes, forward=operator.add)
-elementwise(np.subtract, passes, lambda g, _y, _a, _b: -g, forward=_subtract)
-elementwise(np.multiply, lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a, forward=operator.mul)
-elementwise(np.divide, lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g * y) / b, forward=operator.truediv)
-elementwise(np.negative, lambda g, _y, _x: -g, forward=operator.neg)
-elementwise(np.positive, lambda g, _y, _x: g, forward=operator.pos)
-elementwise(np.remainder, passes, lambda g, y, a, b: g * np.rint((y - a) / b))
+elementwise(np.positive, lambda g, _y, _x: g, symbol="+", forward=operator.pos)
+elementwise(np.remainder, passes, lambda g, y, a, b: g * np.rint((y - a) / b), symbol="%")
 elementwise(np.square, lambda g, _y, x: g * x * 2)
 elementwise(np.sqrt, lambda g, y, _x: g / (2 * y))
-elementwise(np.exp, lambda g, y, _x: g * y)
-elementwise(np.log, lambda g, _y, x: g / x)
 elementwise(np.log1p, lambda g, _y, x: g / (1 + x))
-elementwise(np.tanh, lambda g, y, _x: g * (1 - y * y))
 elementwise(np.sin, lambda g, _y, x: g * np.cos(x))
 elementwise(np.cos, lambda g, _y, x: -(g * np.sin(x)))
 elementwise(np.conjugate, lambda g, _y, _x: np.conjugate(g))
 elementwise(np.absolute, lambda g, _y, x: g * (np.sign(x) if x.dtype.kind != "c" else _conjugate_phase(x)))
 
 for _ufunc in (
-    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
-    *(np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.signbit),
+    *(np.floor, np.ceil, np.trunc, np.rint, np.signbit),
 ):
     elementwise(_ufunc)
+for _operation, _symbol in (
+    *[(np.less, "<"), (np.less_equal, "<="), (np.greater, ">"), (np.greater_equal, ">=")],
+    *[(np.equal, "=="), (np.not_equal, "!="), (np.floor_divide, "//")],
+    *[(np.bitwise_and, "&"), (np.bitwise_or, "|"), (np.bitwise_xor, "^"), (np.invert, "~")],
+):
+    elementwise(_operation, symbol=_symbol)
 
 
 def _conjugate_phase(z: Value) -> Value:
@@ -92,7 +68,7 @@ def _power_by_exponent(g: Value, y: Value, x: Value, _p: Value) -> Value:
     return g * y * np.log(cast(_one_where(x == 0, x), g.dtype))  # 0ᵖ is constant
 
 
-elementwise(np.power, _power_by_base, _power_by_exponent, forward=operator.pow)
+elementwise(np.power, _power_by_base, _power_by_exponent, symbol="**", forward=operator.pow)
 
 
 def share_of_tie(g: Value, loses: Value, ties: Value) -> Value:
@@ -113,8 +89,8 @@ elementwise(
 )
 
 
-def _chosen(g: Value, mask: Value) -> Partial:
-    return Partial(keep(g, mask), mask)
+def _chosen(g: Value, mask: Value) -> Selected:
+    return Selected(keep(g, mask), mask)
 
 
 _where = Op(
@@ -172,7 +148,7 @@ def floating(x: Any) -> Value:
 
 def _is_weak(x: Value) -> bool:
     """Whether `x` stands for a Python number under `jit`."""
-    return isinstance(x, Tensor) and not x.shape and not hasattr(x._peek(), "dtype")
+    return isinstance(x, Tensor) and not x.shape and not hasattr(peek(x), "dtype")
 
 
 @implements(np.astype)
@@ -181,7 +157,7 @@ def astype(x: Value, dtype: Any, copy: bool = True) -> Value:
     return _copy_of(x) if copy and out is x else out
 
 
-_copy = Op("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,), composite=True)
+_copy = Composite("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
 
 
 @implements(np.copy)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.gradients import conjugate
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import conjugate
+from ..core.tensor import apply
 from .reductions import no_positional_out
 
 _SWAPPED: dict[Any, Any] = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}

@@ -11,26 +11,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.apply import apply
-from ..core.cotangents import Partial, add
-from ..core.modes import current_mode
+from ..array.tensor import Tensor
+from ..core.graph import dense
+from ..core.modes import current_context
 from ..core.op import Kind, Op, Shape, Value
-from ..core.tensor import Tensor
+from ..core.tensor import apply
+from .basic import broadcast_to
+from .declare import batched_by
 from .elementwise import keep
-from .shapes import aligned, broadcast_to, hollow, with_batch
+from .selection import Selected, TakesSelections, split
+from .shapes import aligned, shape_only, with_batch
 
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
 
 
-class Owned(Partial):
+class Owned(Selected):
     """A cotangent and mask that nothing else refers to. Editing them in place makes `y[i] = ...` in a loop linear."""
 
-    def resolve(self, with_mask: bool) -> tuple[Value, Value]:
-        return self.value, self.mask if with_mask else None
+    def dense(self) -> Value:
+        return self.value.copy()  # the walk may go on to edit it
+
+    def split(self) -> tuple[Value, Value]:
+        return self.value, self.mask
 
 
-class Scattered(Partial):
+class Scattered(Selected):
     """Cotangents of indexed reads, kept apart until needed so that reading `x[i]` in a loop is linear."""
 
     def __init__(self, source: Any, g: Value, key: Key, indices: tuple[Value, ...]) -> None:
@@ -39,7 +45,7 @@ class Scattered(Partial):
         self.held = g.size
         self.rest: Value = None
 
-    def restrict(self, mask: Partial) -> None:
+    def restrict(self, mask: Selected) -> None:
         assert isinstance(mask, Scattered)
         self.pieces[0][1] = mask.pieces[0][0]
 
@@ -51,13 +57,20 @@ class Scattered(Partial):
             self.held += other.held
             other = other.rest
         if other is not None:
-            self.rest = other if self.rest is None else add(self.rest, other)
-        if self.held > 4 * math.prod(self.shape) + 4096 and not current_mode().trace:
-            value, mask = self.resolve(with_mask=True)
-            self.pieces, self.held, self.rest = [], 0, value if mask is None else Partial(value, mask)
+            self.rest = other if self.rest is None else self.rest + other
+        # Under a mode such as jit's trace, a scatter would not free the pieces.
+        if self.held > 4 * math.prod(self.shape) + 4096 and not current_context().modes:
+            value, mask = self.split()
+            self.pieces, self.held, self.rest = [], 0, value if mask is None else Selected(value, mask)
         return self
 
-    def resolve(self, with_mask: bool) -> tuple[Value, Value]:
+    def dense(self) -> Value:
+        return dense(self._total(with_mask=False))
+
+    def split(self) -> tuple[Value, Value]:
+        return split(self._total(with_mask=True))
+
+    def _total(self, with_mask: bool) -> Value:
         total = self.rest
         if self.is_owned():
             for g, mask, key, _ in self.pieces:
@@ -66,10 +79,10 @@ class Scattered(Partial):
             self.pieces = []
         elif self.pieces:
             value = self._scatter([g for g, *_ in self.pieces])
-            if with_mask and (total is None or isinstance(total, Partial)):
-                value = Partial(value, self._mask())
-            total = value if total is None else add(total, value)
-        return total.resolve(with_mask) if isinstance(total, Partial) else (total, None)
+            if with_mask and (total is None or isinstance(total, Selected)):
+                value = Selected(value, self._mask())
+            total = value if total is None else total + value
+        return total
 
     def _mask(self) -> Value:
         if any(mask is not True or key is None for _, mask, key, _ in self.pieces):
@@ -82,7 +95,10 @@ class Scattered(Partial):
     def is_owned(self) -> bool:
         if type(self.rest) is not Owned:
             return False
-        plain = (key is not None and Tensor not in (type(g), type(mask)) for g, mask, key, _ in self.pieces)
+        plain = (
+            key is not None and not isinstance(g, Tensor) and not isinstance(mask, Tensor)
+            for g, mask, key, _ in self.pieces
+        )
         return all(plain)
 
     def _scatter(self, values: list[Value]) -> Value:
@@ -114,7 +130,7 @@ def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
             np.add.at(out, indices[0], value)
         elif value.size:  # np.add.at is only fast on vectors
             leading = shape[: len(indices)]
-            hollow(leading)[indices]  # checks the bounds, as jit may have dropped the read that did
+            shape_only(leading)[indices]  # checks the bounds, as jit may have dropped the read that did
             places = np.asarray(
                 indices[0] if len(indices) == 1 else np.ravel_multi_index(indices, leading, "wrap")
             )
@@ -145,8 +161,8 @@ def _scatter_batch(size: int, batched: list[bool], *args: Value, keys: Any, shap
     return apply(_scatter, *new_args, keys=tuple(new_keys), shape=(size, *shape))
 
 
-_scatter = Op(
-    "scatter", Kind.REARRANGEMENT, _scatter_forward, (_scatter_vjp,), joint=True, batch=_scatter_batch
+_scatter = batched_by(
+    Op("scatter", Kind.REARRANGEMENT, _scatter_forward, (_scatter_vjp,), joint=True), _scatter_batch
 )
 
 
@@ -162,12 +178,14 @@ def _index_batch(size: int, batched: list[bool], x: Value, *indices: Value, key:
     return apply(INDEX, x, *_batch_indices(size, batched[1:], indices)[not batched[0] :], key=None)
 
 
-INDEX = Op(
-    "index",
-    Kind.REARRANGEMENT,
-    _index_forward,
-    (lambda g, _y, _x, *indices, key: Scattered(_x, g, key, indices),),
-    batch=_index_batch,
+INDEX = batched_by(
+    Op(
+        "index",
+        Kind.REARRANGEMENT,
+        _index_forward,
+        (lambda g, _y, _x, *indices, key: Scattered(_x, g, key, indices),),
+    ),
+    _index_batch,
 )
 
 
@@ -183,7 +201,7 @@ def _assign_forward(x: Value, value: Value, *indices: Value, key: Key) -> Value:
 def _assign_vjp(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> list[Value]:
     """What was overwritten is not selected, nor is a value that a later one replaced."""
     is_owned = type(g) is Owned or (type(g) is Scattered and g.is_owned())
-    g, mask = g.resolve(with_mask=True) if isinstance(g, Partial) else (g, None)
+    g, mask = split(g)
     share = apply(INDEX, g, *indices, key=key).copy()  # not a view, which would keep all of g
     chosen = None if mask is None else apply(INDEX, mask, *indices, key=key).copy()
     if key is None:
@@ -194,8 +212,8 @@ def _assign_vjp(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, 
     clear = OVERWRITE if is_owned and key is not None else ASSIGN
     g = apply(clear, g, g.dtype.type(0), *indices, key=key)
     mask = apply(clear, broadcast_to(np.True_, g.shape) if mask is None else mask, False, *indices, key=key)
-    left = Owned(g, mask) if type(g) is type(mask) is np.ndarray else Partial(g, mask)
-    return [left, share if chosen is None else Partial(share, chosen)]
+    left = Owned(g, mask) if type(g) is type(mask) is np.ndarray else Selected(g, mask)
+    return [left, share if chosen is None else Selected(share, chosen)]
 
 
 def _assign_batch(size: int, batched: list[bool], x: Value, value: Value, *indices: Value, key: Key) -> Value:
@@ -207,12 +225,12 @@ def _assign_batch(size: int, batched: list[bool], x: Value, value: Value, *indic
         return apply(ASSIGN, x.reshape(size * length), value.reshape(size * count), places, key=None).reshape(
             x.shape
         )
-    ndim = hollow(x.shape[1:])[key].ndim
+    ndim = shape_only(x.shape[1:])[key].ndim
     return apply(ASSIGN, x, aligned(value, ndim) if batched[1] else value, key=(EVERYTHING, *key))
 
 
 # With key=None, this takes a vector and one vector of non-negative places. The last write to a place counts.
-ASSIGN = Op(
-    "assign", Kind.REARRANGEMENT, _assign_forward, (_assign_vjp,), True, takes_masks=True, batch=_assign_batch
+ASSIGN = batched_by(
+    TakesSelections("assign", Kind.REARRANGEMENT, _assign_forward, (_assign_vjp,), joint=True), _assign_batch
 )
 OVERWRITE = dataclasses.replace(ASSIGN, forward=_overwrite_forward)

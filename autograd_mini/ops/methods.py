@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import FUNCTIONS, Function, Value
 from .declare import array
 from .elementwise import cast

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import Function, Value
 from .axes import along, laid_along, resized
 from .declare import array

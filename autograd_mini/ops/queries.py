@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.layers import peek
+from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor
+from ..core.tensor import apply
 from .axes import plain
-from .declare import array
+from .declare import array, batched_by
 from .reductions import no_positional_out
 from .selecting import take
-from .shapes import as_shape, hollow, with_batch
+from .shapes import as_shape, shape_only, with_batch
 
 
 def _position(function: Function) -> None:
@@ -77,7 +78,7 @@ implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtyp
 def result_type(*arrays_and_dtypes: Any) -> Any:
     # Under jit, a Tensor with no axes may stand for a Python number, which promotes weakly.
     return np.result_type(
-        *((x.dtype if x.shape else x._peek()) if isinstance(x, Tensor) else x for x in arrays_and_dtypes)
+        *((x.dtype if x.shape else peek(x)) if isinstance(x, Tensor) else x for x in arrays_and_dtypes)
     )
 
 
@@ -89,7 +90,7 @@ def _lookup(name: str, forward: Function) -> Op:
             return apply(op, x, table, **kwargs)
         return np.stack([apply(op, *pair, **kwargs) for pair in zip(with_batch(x, batched[0], size), table)])
 
-    op = Op(name, Kind.OPAQUE, forward, batch=batch)
+    op = batched_by(Op(name, Kind.OPAQUE, forward), batch)
     return op
 
 
@@ -131,7 +132,7 @@ def _on_numbers(function: Function) -> Function:
 
 
 def _on_shape(function: Function) -> Function:
-    return lambda arr, *args, **kwargs: function(hollow(arr.shape), *args, **kwargs)
+    return lambda arr, *args, **kwargs: function(shape_only(arr.shape), *args, **kwargs)
 
 
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):

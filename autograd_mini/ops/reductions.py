@@ -4,45 +4,23 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.apply import apply_one
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.sums import add_up
-from .declare import array
+from ..core.tensor import dispatch
+from .basic import axes_of, broadcast_to, restored, total
+from .declare import Composite, array
 from .elementwise import cast, keep
-from .shapes import broadcast_to
-
-
-def axes_of(x: Value, axis: Any) -> Shape:
-    if axis is None:
-        return tuple(range(len(x.shape)))
-    ndim = len(x.shape)
-    if ndim == 0 and axis in (0, -1):
-        return ()
-    return (
-        (normalize_axis_index(axis, ndim),)
-        if type(axis) is int
-        else tuple(sorted(normalize_axis_tuple(axis, ndim)))
-    )
-
-
-def restored(y: Value, shape: Shape, axis: Shape) -> Value:
-    """A reduction's result, shaped to broadcast against its input."""
-    if not y.shape or len(y.shape) == len(shape):
-        return y
-    return y.reshape([1 if i in axis else n for i, n in enumerate(shape)])
 
 
 def reduction(
     name: str, forward: Function, rule: Function | None = None, composite: bool = False
 ) -> Function:
     """Declare an op on `(x, axis, keepdims)`. The result takes any `axis` that NumPy does."""
-    op = Op(name, Kind.REDUCTION, forward, (rule,) if rule else (), composite=composite)
+    op = (Composite if composite else Op)(name, Kind.REDUCTION, forward, (rule,) if rule else ())
 
     def reduce(x: Value, axis: Any = None, keepdims: bool = False) -> Value:
-        return apply_one(op, x, {"axis": axes_of(x, axis), "keepdims": bool(keepdims)})
+        return dispatch(op, (x,), {"axis": axes_of(x, axis), "keepdims": bool(keepdims)})
 
     return reduce
 
@@ -54,11 +32,6 @@ def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> V
     return ties * cast(restored(g, x.shape, axis) / total(ties, axis, True), g.dtype)
 
 
-total = reduction(
-    "sum",
-    add_up,
-    lambda g, _y, _x, axis, keepdims: broadcast_to(restored(g, _x.shape, axis), _x.shape),
-)
 largest = reduction("max", np.maximum.reduce, _extreme_vjp)
 smallest = reduction("min", np.minimum.reduce, _extreme_vjp)
 _all = reduction("all", np.logical_and.reduce)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.tensor import Tensor
+from ..array.views import link
 from ..core.op import Kind, Op, Value
-from ..core.tensor import Tensor, operand
-from ..core.views import link
+from ..core.tensor import apply, operand
 from .axes import laid_along, plain, scalar_if_0d, unshared
 from .declare import array
 from .elementwise import cast, keep
@@ -97,7 +97,7 @@ def fill_diagonal(a: Value, val: Any, wrap: bool = False) -> None:
 def summed_at(values: Value, places: Value, length: int) -> Value:
     """A vector in which each value has been added at its place."""
     target = np.broadcast_to(values.dtype.type(0), (length,))
-    return Scattered(target, values, None, (places,)).resolve(with_mask=False)[0]
+    return Scattered(target, values, None, (places,)).dense()
 
 
 def _add_at(a: Value, indices: Any, b: Any) -> None:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.layers import constant
+from ..array.views import link
 from ..core.op import Kind, Op, Shape, Value
-from ..core.tensor import constant
-from ..core.views import link
-from .declare import array
+from ..core.tensor import apply
+from .basic import BROADCAST_TO, TRANSPOSE, broadcast_to
+from .declare import array, batched_by
 from .elementwise import cast
 
 _NOTHING = np.dtype([])
@@ -25,7 +26,7 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if is_sequence else (operator.index(shape),)
 
 
-def hollow(shape: Shape) -> Any:
+def shape_only(shape: Shape) -> Any:
     """An array with no data, on which NumPy can work out a shape."""
     return np.empty(shape, _NOTHING)
 
@@ -40,12 +41,14 @@ def aligned(x: Value, ndim: int) -> Value:
     return x.reshape(x.shape[:1] + (1,) * missing + x.shape[1:]) if missing else x
 
 
-_reshape = Op(
-    "reshape",
-    Kind.REARRANGEMENT,
-    lambda x, shape: np.asarray(x).reshape(shape),
-    (lambda g, _y, _x, shape: g.reshape(_x.shape),),
-    batch=lambda size, _batched, x, shape: x.reshape((size, *shape)),
+_reshape = batched_by(
+    Op(
+        "reshape",
+        Kind.REARRANGEMENT,
+        lambda x, shape: np.asarray(x).reshape(shape),
+        (lambda g, _y, _x, shape: g.reshape(_x.shape),),
+    ),
+    lambda size, _batched, x, shape: x.reshape((size, *shape)),
 )
 
 
@@ -77,13 +80,7 @@ def ravel(a: Value, order: str = "C") -> Value:
     return link(reshape(a, (a.size,), order, copy=True).copy(), a)
 
 
-_transpose = Op(
-    "transpose",
-    Kind.REARRANGEMENT,
-    lambda x, axes: x.transpose(axes),
-    (lambda g, _y, _x, axes: g.transpose([axes.index(i) for i in range(len(axes))]),),
-    batch=lambda _size, _batched, x, axes: x.transpose(0, *(i + 1 for i in axes)),
-)
+batched_by(TRANSPOSE, lambda _size, _batched, x, axes: x.transpose(0, *(i + 1 for i in axes)))
 
 
 @implements(np.transpose, view=True)
@@ -92,7 +89,7 @@ def transpose(a: Value, axes: Any = None) -> Value:
     if axes is None and ndim < 2:
         return a
     axes = tuple(range(ndim - 1, -1, -1)) if axes is None else normalize_axis_tuple(axes, ndim)
-    return link(apply(_transpose, a, axes=axes), a, operator.methodcaller("transpose", axes))
+    return link(apply(TRANSPOSE, a, axes=axes), a, operator.methodcaller("transpose", axes))
 
 
 @implements(np.swapaxes, view=True)
@@ -111,31 +108,17 @@ def moveaxis(a: Value, source: Any, destination: Any) -> Value:
 
 @implements(np.expand_dims, view=True)
 def expand_dims(a: Value, axis: Any) -> Value:
-    return reshape(a, np.expand_dims(hollow(a.shape), axis).shape)
+    return reshape(a, np.expand_dims(shape_only(a.shape), axis).shape)
 
 
 @implements(np.squeeze, view=True)
 def squeeze(a: Value, axis: Any = None) -> Value:
-    return reshape(a, hollow(a.shape).squeeze(axis).shape)
+    return reshape(a, shape_only(a.shape).squeeze(axis).shape)
 
 
-def _repeat_in_place(x: Value, shape: Shape) -> Value:
-    if isinstance(x, np.generic):  # the cotangent of a full sum: skip np.broadcast_to's checks
-        return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
-    return np.broadcast_to(x, shape)
-
-
-BROADCAST_TO = Op(
-    "broadcast_to",
-    Kind.REARRANGEMENT,
-    _repeat_in_place,
-    (lambda g, _y, _x, shape: g,),
-    batch=lambda size, _batched, x, shape: broadcast_to(aligned(x, len(shape)), (size, *shape)),
+batched_by(
+    BROADCAST_TO, lambda size, _batched, x, shape: broadcast_to(aligned(x, len(shape)), (size, *shape))
 )
-
-
-def broadcast_to(x: Value, shape: Shape) -> Value:
-    return x if getattr(x, "shape", None) == shape else apply(BROADCAST_TO, x, shape=shape)
 
 
 @implements(np.broadcast_to, view=True)
@@ -152,13 +135,15 @@ def _concatenate_batch(size: int, batched: list[bool], *parts: Value, axis: int,
     return concatenate([with_batch(part, flag, size) for part, flag in zip(parts, batched)], axis + 1)
 
 
-_concatenate = Op(
-    "concatenate",
-    Kind.REARRANGEMENT,
-    lambda *parts, axis, ends: np.concatenate(parts, axis),
-    (_split_cotangent,),
-    joint=True,
-    batch=_concatenate_batch,
+_concatenate = batched_by(
+    Op(
+        "concatenate",
+        Kind.REARRANGEMENT,
+        lambda *parts, axis, ends: np.concatenate(parts, axis),
+        (_split_cotangent,),
+        joint=True,
+    ),
+    _concatenate_batch,
 )
 
 
@@ -206,7 +191,7 @@ def _ndim(a: Value) -> Any:
 
 @implements(np.size)
 def _size(a: Value, axis: Any = None) -> Any:
-    return np.size(hollow(a.shape), axis)
+    return np.size(shape_only(a.shape), axis)
 
 
 @implements(np.zeros_like, np.empty_like)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
 from ..core.op import Kind, Op, Value
-from ..core.tensor import operand
+from ..core.tensor import apply, operand
 from .axes import along, laid_along, resized, scalar_if_0d, unshared
 from .declare import array
 from .elementwise import cast

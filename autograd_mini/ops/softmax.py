@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.apply import apply, apply_any, apply_one
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.sums import add_up
-from .declare import array
+from ..core.tensor import apply, dispatch
+from .basic import restored
+from .declare import Composite, array, batched_by
 from .elementwise import cast, floating, keep
-from .reductions import reduction, restored
+from .kernels import add_up
+from .reductions import reduction
 from .shapes import with_batch
 
 
@@ -44,7 +45,7 @@ def _log_softmax_forward(x: Value, axis: int) -> Value:
 
 
 def _along_axis(name: str, forward: Function, rule: Function) -> Op:
-    return Op(name, Kind.ALONG_AXIS, forward, (rule,), composite=True)
+    return Composite(name, Kind.ALONG_AXIS, forward, (rule,))
 
 
 SOFTMAX = _along_axis("softmax", _softmax_forward, lambda g, p, _x, axis: (g - _sum(g * p, (axis,))) * p)
@@ -114,14 +115,14 @@ def _identity(size: int) -> Value:
 
 
 def _one_hot_forward(labels: Value, classes: int, axis: int) -> Value:
-    shape, labels = labels.shape, apply_one(_in_range, labels, {"size": classes})
+    shape, labels = labels.shape, dispatch(_in_range, (labels,), {"size": classes})
     if type(labels) is np.ndarray and axis == len(shape) and classes <= 128:
         return _identity(classes).take(labels, 0)
     labels = labels.reshape(shape[:axis] + (1,) + shape[axis:])
     return labels == np.arange(classes).reshape((classes,) + (1,) * (len(shape) - axis))
 
 
-_one_hot = Op("one_hot", Kind.ALONG_AXIS, _one_hot_forward, composite=True)
+_one_hot = Composite("one_hot", Kind.ALONG_AXIS, _one_hot_forward)
 
 
 def _cross_entropy_forward(
@@ -143,19 +144,20 @@ def _cross_entropy_by_logits(
 
 
 # The logits' rule accounts for log p too, so none flows through it. It is an argument to save recomputing it.
-_cross_entropy: Op = Op(
-    "cross_entropy",
-    Kind.OPAQUE,
-    _cross_entropy_forward,
-    (
-        _cross_entropy_by_logits,
-        None,
-        lambda g, _y, _x, log_p, _d, axis, divisor, classes: (
-            log_p * (restored(g, log_p.shape, axis) / -divisor)
+_cross_entropy: Op = batched_by(
+    Composite(
+        "cross_entropy",
+        Kind.OPAQUE,
+        _cross_entropy_forward,
+        (
+            _cross_entropy_by_logits,
+            None,
+            lambda g, _y, _x, log_p, _d, axis, divisor, classes: (
+                log_p * (restored(g, log_p.shape, axis) / -divisor)
+            ),
         ),
     ),
-    composite=True,
-    batch=lambda size, batched, *args, axis, divisor, classes: apply(
+    lambda size, batched, *args, axis, divisor, classes: apply(
         _cross_entropy,
         *(with_batch(arg, flag, size) for arg, flag in zip(args, batched)),
         axis=tuple(i + 1 for i in axis),
@@ -190,10 +192,10 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean", axis: int =
     elif d.dtype.kind not in "iub":
         raise TypeError(f"Class indices must be integers, not {d.dtype}. Use target.astype(int).")
     else:
-        d = apply_one(_one_hot, d, {"classes": classes, "axis": axis})
+        d = dispatch(_one_hot, (d,), {"classes": classes, "axis": axis})
     options = {
         "axis": (axis,) if reduction == "none" else tuple(range(len(shape))),
         "divisor": math.prod(shape) // classes if reduction == "mean" else 1,
         "classes": axis,
     }
-    return apply_any(_cross_entropy, (x, apply_one(LOG_SOFTMAX, x, {"axis": axis}), d), options)
+    return dispatch(_cross_entropy, (x, dispatch(LOG_SOFTMAX, (x,), {"axis": axis}), d), options)

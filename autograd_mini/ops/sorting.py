@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.apply import apply
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor
+from ..core.tensor import apply
 from .axes import kept_shape, merged, plain, scalar_if_0d
+from .basic import axes_of
 from .declare import array
 from .elementwise import cast
-from .reductions import axes_of, no_positional_out
+from .reductions import no_positional_out
 from .selecting import take, take_along_axis
 from .shapes import as_shape
 from .statistics import weights_for

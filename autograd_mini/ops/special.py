@@ -5,9 +5,10 @@ import math
 import numpy as np
 from scipy import special as sp
 
-from ..core.apply import apply
 from ..core.op import Function, Kind, Op, Value
-from .declare import elementwise, not_offered
+from ..core.tensor import apply
+from .basic import elementwise
+from .declare import not_offered
 from .elementwise import keep
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
@@ -132,7 +133,7 @@ def _ive_vjp(g: Value, y: Value, v: Value, x: Value) -> Value:
     return g * (sp.ive(v - 1.0, x) + sp.ive(v + 1.0, x)) / 2 + _unscaled(g, y, x)
 
 
-def _bessel(ufunc: Function, below: float, above: float) -> None:
+def _bessel(ufunc: np.ufunc, below: float, above: float) -> None:
     """Declare a function whose slope is a weighted sum of its two neighbouring orders."""
 
     def rule(g: Value, _y: Value, v: Value, x: Value) -> Value:

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.apply import apply
-from ..core.cotangents import Partial
-from ..core.dispatch import implements
+from ..array.functions import implements
+from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import Tensor
+from ..core.tensor import apply
 from .axes import arranged, kept_shape, merged, scalar_if_0d
+from .basic import axes_of, restored
 from .cumulative import can_divide_out, products_of_the_others
 from .declare import array
 from .elementwise import cast, keep
-from .reductions import _extreme, _extreme_vjp, axes_of, no_positional_out, reduction, restored
+from .reductions import _extreme, _extreme_vjp, no_positional_out, reduction
+from .selection import Selected
 from .ufuncs import over_length
 
 
@@ -120,9 +121,9 @@ implements(np.nanvar)(_skipping_nan(var))
 implements(np.nanstd)(_skipping_nan(std))
 
 
-def _nan_extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Partial:
+def _nan_extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Selected:
     present = x == x
-    return Partial(keep(_extreme_vjp(g, y, x, axis, keepdims), present), present)
+    return Selected(keep(_extreme_vjp(g, y, x, axis, keepdims), present), present)
 
 
 implements(np.nanmax)(_extreme(reduction("nanmax", np.fmax.reduce, _nan_extreme_vjp), np.fmax))

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.apply import apply, apply_one
-from ..core.dispatch import implements
-from ..core.graph import Graph
-from ..core.modes import current_mode
+from ..array.functions import implements
+from ..array.layers import alias, is_leaf, layers_of, numbers
+from ..array.tensor import Tensor
+from ..array.views import is_scalar, link, write
+from ..core.graph import Node
+from ..core.modes import current_context
 from ..core.op import Shape, Value
-from ..core.tensor import Tensor, alias, is_leaf, layers_of, numbers
-from ..core.views import is_scalar, link, write
+from ..core.tensor import apply, dispatch
+from .basic import broadcast_to
 from .declare import array
 from .elementwise import cast
 from .indexing import ASSIGN, EVERYTHING, INDEX, OVERWRITE
-from .shapes import broadcast_to, hollow
+from .shapes import shape_only
 
 _INTP = np.dtype(np.intp)
 _BOUNDS = frozenset({int, type(None)})
@@ -96,8 +98,8 @@ def getitem(x: Value, key: Any) -> Value:
     parts, basic = ((key,), True) if type(key) is int else _parse(key)
     if basic:
         if None in parts and all(part is None or part is Ellipsis or part == EVERYTHING for part in parts):
-            return x.reshape(hollow(x.shape)[parts].shape)  # new axes only: no scatter is needed
-        out = apply_one(INDEX, x, {"key": parts})
+            return x.reshape(shape_only(x.shape)[parts].shape)  # new axes only: no scatter is needed
+        out = dispatch(INDEX, (x,), {"key": parts})
         if (
             isinstance(x, Tensor)
             and getattr(x._node, "op", None) in (ASSIGN, OVERWRITE)
@@ -115,8 +117,8 @@ def getitem(x: Value, key: Any) -> Value:
 
 
 @implements("assigned")
-def assigned(x: Value, key: Any, value: Any, spend: bool = False) -> Value:
-    """What `x` would be after `x[key] = value`. With `spend`, the caller is about to replace `x` by that."""
+def assigned(x: Value, key: Any, value: Any, may_overwrite: bool = False) -> Value:
+    """What `x` would be after `x[key] = value`. With `may_overwrite`, the caller is about to replace `x` by that."""
     parts, basic = _parse(key)
     value = array(value)
     drops_slope = x.dtype.kind in "biu" and isinstance(value, Tensor) and value.requires_grad
@@ -128,14 +130,14 @@ def assigned(x: Value, key: Any, value: Any, spend: bool = False) -> Value:
     mask = parts[0] if len(parts) == 1 and _is_array(parts[0]) and parts[0].dtype == bool else None
     if mask is not None and value.ndim == 0 and mask.shape == x.shape[: mask.ndim]:
         return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
-    places = hollow(x.shape)[parts] if basic else _gather(np.arange(x.size).reshape(x.shape), parts)
+    places = shape_only(x.shape)[parts] if basic else _gather(np.arange(x.size).reshape(x.shape), parts)
     extra = value.ndim - places.ndim
     if extra > 0:
         if math.prod(value.shape[:extra]) != 1:
             raise ValueError(f"Cannot assign shape {value.shape} to entries of shape {places.shape}.")
         value = value.reshape(value.shape[extra:])
     if basic:
-        return apply(OVERWRITE if spend and _can_overwrite(x, value) else ASSIGN, x, value, key=parts)
+        return apply(OVERWRITE if may_overwrite and _can_overwrite(x, value) else ASSIGN, x, value, key=parts)
     value = broadcast_to(value, places.shape).reshape(places.size)
     return apply(ASSIGN, x.reshape(x.size), value, places.reshape(places.size), key=None).reshape(x.shape)
 
@@ -151,9 +153,5 @@ def _can_overwrite(x: Tensor, value: Value) -> bool:
         return False
     if is_leaf(x) and layers_of(value):  # that write may yet be refused
         return False
-    layers = [part._node.layer for part in (*layers_of(x), *layers_of(value))]
-    return (
-        not current_mode().trace
-        and not current_mode().watch
-        and all(type(layer) is Graph for layer in layers)
-    )
+    in_graphs_only = all(isinstance(part._node, Node) for part in (*layers_of(x), *layers_of(value)))
+    return in_graphs_only and not current_context().modes

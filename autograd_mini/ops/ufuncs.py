@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.apply import apply
-from ..core.cotangents import Partial
-from ..core.dispatch import implements
-from ..core.modes import no_grad
+from ..array.functions import implements
+from ..array.modes import no_grad
 from ..core.op import OPS, Function, Kind, Op, Value
-from ..core.tensor import operand
+from ..core.tensor import apply, operand
 from .activations import sigmoid
 from .axes import scalar_if_0d, unshared
-from .declare import array, elementwise
+from .basic import elementwise
+from .declare import Composite, array
 from .elementwise import cast, keep, share_of_tie
 from .reductions import no_positional_out
+from .selection import Selected
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
@@ -84,9 +84,9 @@ elementwise(
 )
 
 
-def _unless(g: Value, loses: Value, ties: Value) -> Partial:
+def _unless(g: Value, loses: Value, ties: Value) -> Selected:
     """A share of `g` for an argument that is not selected where it loses, and so may be NaN there."""
-    return Partial(share_of_tie(g, loses, ties), np.logical_not(loses))
+    return Selected(share_of_tie(g, loses, ties), np.logical_not(loses))
 
 
 for _extreme in (np.fmax, np.fmin):
@@ -103,13 +103,13 @@ def _bound(ufunc: np.ufunc, loses: Function) -> Op:
     return Op(ufunc.__name__, Kind.ELEMENTWISE, ufunc, rules)
 
 
-def _clip_by_low(g: Value, _y: Value, x: Value, low: Value, high: Value) -> Partial:
+def _clip_by_low(g: Value, _y: Value, x: Value, low: Value, high: Value) -> Selected:
     on_x, on_high = np.equal(low, x), np.equal(low, high)
     return _unless(g, (low < x) | (low > high) | (on_x & on_high), on_x | on_high)
 
 
 _at_least, _at_most = _bound(np.maximum, np.less), _bound(np.minimum, np.greater)
-_clip = Op(
+_clip = Composite(
     "clip",
     Kind.ELEMENTWISE,
     lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -118,7 +118,6 @@ _clip = Op(
         _clip_by_low,
         lambda g, _y, x, low, high: _unless(g, (high > x) & (high > low), high == np.maximum(x, low)),
     ),
-    composite=True,
 )
 
 

@@ -19,7 +19,7 @@ def layer_numbers(output: Any, parameters: Sequence[Tensor]) -> list[int | None]
     joins = {root: 0}  # the same, from where the node first meets other values
     for node in sorted(filter(None, nodes), key=lambda node: node.order):
         parents = set(filter(None, node.parents))
-        product = node.op is not None and node.op.kind in (Kind.PRODUCT, Kind.OPAQUE)
+        product = bool(node.parents) and node.op.kind in (Kind.PRODUCT, Kind.OPAQUE)
         for parent in parents:
             after[parent] = max(after.get(parent, 0), after[node] + product)
             joins[parent] = max(joins.get(parent, 0), (after if product or len(parents) > 1 else joins)[node])

@@ -5,59 +5,65 @@ from typing import Any
 
 import numpy as np
 
-from ..core.apply import apply
-from ..core.graph import Layer, Stamp
-from ..core.inputs import ConversionError
-from ..core.modes import levels
+from ..array.gradients import unshared_result
+from ..array.inputs import ConversionError
+from ..array.layers import live
+from ..array.scopes import Placeholder, Scope
+from ..array.stand_ins import StandIn
+from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Value
-from ..core.tensor import Tensor, box, live, own
-from ..ops.declare import array
+from ..core.tensor import apply, wrap
+from ..ops.declare import BATCH_RULES, array
+from ..ops.several import EXAMPLE_OF_BUNDLE, STACK_BUNDLES, Bundle
 from ..ops.shapes import aligned, with_batch
 from .derivatives import entering, leaving, node_in
 from .trees import LEAF, Structure, block_of_numbers, flatten, leaves_like, paths, unflatten
 from .wrappers import transformed
 
 
-class Batch(Layer):
+class Batch(Scope):
     """A Tensor of this layer looks like one example, and holds all of them along its value's first axis."""
 
-    __slots__ = ("owners", "size")
-
     def __init__(self, inputs: Sequence[Value]) -> None:
-        super().__init__(next(levels))
+        super().__init__()
         self.size = inputs[0].shape[0]
         # No result may share the memory of an input, or of another result.
-        self.owners = {id(x if x.base is None else x.base) for x in inputs if type(x) is np.ndarray}
+        self.taken = {id(x if x.base is None else x.base) for x in inputs if type(x) is np.ndarray}
 
-    def box(self, value: Value) -> Tensor:
+    def wrap(self, value: Value) -> Value:
         if isinstance(value, Tensor) and value._node is None:
             value = value._value
-        return box(value, Stamp().of(self, value.shape[1:], value.dtype))
+        return wrap(value, Placeholder(self, value.shape[1:], value.dtype))
 
-    def unbox(self, value: Any) -> Value:
+    def unwrap(self, value: Any) -> Value:
         value = live(value) if isinstance(value, Tensor) else array(value)
         batched = node_in(value, self) is not None
         if batched and type(value._value) is np.ndarray:
-            return own(value._value, self.owners)
+            return unshared_result(value._value, self.taken)
         return leaving(value, self) if batched else with_batch(leaving(value, self), False, self.size).copy()
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
         batched = [node is not None for node in nodes]
-        if op.batch:
-            return self.box(op.batch(self.size, batched, *values, **kwargs))
+        if op in BATCH_RULES:
+            return self.wrap(BATCH_RULES[op](self.size, batched, *values, **kwargs))
         if op.kind in (Kind.ELEMENTWISE, Kind.MATRIX):
             ndim = max([len(getattr(value, "shape", ())) - flag for value, flag in zip(values, batched)])
             values = [aligned(value, ndim) if flag else value for value, flag in zip(values, batched)]
-            return self.box(apply(op, *values, **kwargs))
+            return self.wrap(apply(op, *values, **kwargs))
         if op.kind in (Kind.REDUCTION, Kind.ALONG_AXIS):
             axis = kwargs["axis"]
             axis = tuple(i + 1 for i in axis) if isinstance(axis, tuple) else axis + 1
             values = [with_batch(value, flag, self.size) for value, flag in zip(values, batched)]
-            return self.box(apply(op, *values, **{**kwargs, "axis": axis}))
+            return self.wrap(apply(op, *values, **{**kwargs, "axis": axis}))
         if not self.size:
             raise ValueError(f"{op.name} is opaque to vmap, which cannot find its shape from an empty batch.")
-        examples = ([v[i] if flag else v for v, flag in zip(values, batched)] for i in range(self.size))
-        return self.box(np.stack([apply(op, *example, **kwargs) for example in examples]))
+        examples = (
+            [_example(v, i) if flag else v for v, flag in zip(values, batched)] for i in range(self.size)
+        )
+        results = [apply(op, *example, **kwargs) for example in examples]
+        return self.wrap(
+            apply(STACK_BUNDLES, *results) if results[0].dtype == Bundle.dtype else np.stack(results)
+        )
 
     def reveal(self, node: Any, what: str) -> None:
         if not self.open:
@@ -70,13 +76,17 @@ class Batch(Layer):
         )
 
 
+def _example(batch: Value, index: int) -> Value:
+    return apply(EXAMPLE_OF_BUNDLE, batch, index=index) if batch.dtype == Bundle.dtype else batch[index]
+
+
 def map_leading(f: Function, values: Sequence[Value]) -> list[Value]:
     """`f`, from values to a list of values, applied along the first axis of each."""
     batch = Batch(values)
     try:
-        return [batch.unbox(out) for out in f(*map(batch.box, values))]
+        return [batch.unwrap(out) for out in f(*map(batch.wrap, values))]
     finally:
-        batch.open = False
+        batch.close()
 
 
 def _axis_of_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
@@ -117,16 +127,13 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             raise ValueError(f"vmap needs mapped axes of one length, but got {sorted(sizes)}.")
         batch = Batch(list(inputs.values()))
         try:
-            for i, leaf in enumerate(
-                leaves
-            ):  # an unmapped array is a Tensor too, so that a batch can index it
-                leaves[i] = (
-                    batch.box(inputs[i])
-                    if i in inputs
-                    else Tensor(leaf)
-                    if type(leaf) is np.ndarray
-                    else leaf
-                )
+            for i, leaf in enumerate(leaves):
+                if i in inputs:
+                    leaves[i] = batch.wrap(inputs[i])
+                elif (
+                    type(leaf) is np.ndarray
+                ):  # not mapped, but a Tensor all the same, so that a batch can index it
+                    leaves[i] = StandIn(leaf)
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
             outputs, out_structure = flatten(f(*unflatten(structure, leaves), **kwargs))
             if any(tensor._node is not node for tensor, node in given.values()):
@@ -134,14 +141,14 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             places = _axis_of_each_leaf(out_axes, out_structure, "out_axes")
             return unflatten(out_structure, [_placed(batch, out, axis) for out, axis in zip(outputs, places)])
         finally:
-            batch.open = False
+            batch.close()
 
     return transformed(mapped, vmap, f, in_axes, out_axes)
 
 
 def _placed(batch: Batch, out: Any, axis: int | None) -> Any:
     if axis is not None:
-        return np.moveaxis(batch.unbox(out), 0, axis) if axis else batch.unbox(out)
+        return np.moveaxis(batch.unwrap(out), 0, axis) if axis else batch.unwrap(out)
     if node_in(out, batch):
         raise ValueError("out_axes is None for an output that differs between examples.")
     return leaving(out, batch)

@@ -2,21 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
-from ..core.cotangents import fit
-from ..core.graph import Graph, Layer, Node, backpropagate
-from ..core.inputs import NUMBERS
-from ..core.modes import levels
+from ..array.gradients import conjugate, unshared_result
+from ..array.inputs import NUMBERS
+from ..array.layers import held, live
+from ..array.scopes import Scope
+from ..array.stand_ins import StandIn
+from ..array.tensor import Tensor
+from ..core.graph import Layer, Node, backpropagate, dense, leaf, unbroadcast
 from ..core.op import Function, Value
-from ..core.tensor import Tensor, alias, box, conjugate, live, own
+from ..core.tensor import wrap
 from ..ops.declare import array
 from ..ops.elementwise import cast
 from .trees import flatten, leaves_like, lists_or_arrays, tree_map, unflatten
 from .wrappers import transformed
 
+P = ParamSpec("P")
 Argnums = int | Sequence[int]
 _INTEGERS = (int, np.integer)
 _HVP_SIGNATURE = inspect.signature(lambda x, v, *args, **kwargs: None)
@@ -25,8 +29,7 @@ _HVP_SIGNATURE = inspect.signature(lambda x, v, *args, **kwargs: None)
 def entering(value: Any) -> Value:
     """An argument as a value that a new layer can hold: nobody else can change it."""
     if isinstance(value, Tensor):
-        value = alias(value)
-        return value._value if value._node is None else value
+        return held(value)
     return np.asarray(value)[()] if type(value) in NUMBERS else array(value).copy("K")
 
 
@@ -36,8 +39,14 @@ def leaving(value: Any, layer: Layer) -> Any:
         return value
     value = live(value)
     if value._node is not None and value._node.layer is not layer:
-        return alias(value)
-    return value._value.copy() if type(value._value) is np.ndarray else alias(value._value)
+        return held(value)
+    return value._value.copy() if type(value._value) is np.ndarray else held(value._value)
+
+
+def stand_in_for(given: Any, value: Value, node: Any) -> Tensor:
+    """What the user's function gets in place of the argument `given`."""
+    tensor: Tensor = wrap(value, node, given._result_type if isinstance(given, Tensor) else StandIn)
+    return tensor
 
 
 def node_in(value: Any, layer: Layer) -> Any:
@@ -46,19 +55,28 @@ def node_in(value: Any, layer: Layer) -> Any:
     return node if node is not None and node.layer is layer else None
 
 
+class Graph(Scope):
+    """The graph of one call of `grad` or its kin."""
+
+    differentiates = True
+
+    def __init__(self) -> None:
+        super().__init__(records=True)
+
+
 class Recording:
     """One run of `f(*args)` on a graph of its own, through which cotangents can be pulled back."""
 
     def __init__(self, f: Function, args: Sequence[Any], has_aux: bool = False) -> None:
-        layer = Graph(next(levels))
+        layer = Graph()
         leaves, self.structure = flatten(tuple(args))
         self.inputs: list[Node] = []
-        for i, leaf in enumerate(leaves):
-            value = entering(leaf)
+        for i, given in enumerate(leaves):
+            value = entering(given)
             if type(value) is not np.ndarray or value.dtype.kind not in "fc":
                 value = cast(value, value.dtype if value.dtype.kind in "fc" else np.dtype(float))
-            self.inputs.append(node := Node().of(layer, value.shape, value.dtype))
-            leaves[i] = box(value, node)
+            self.inputs.append(node := leaf(layer, value.shape, value.dtype))
+            leaves[i] = stand_in_for(given, value, node)
         try:
             result = f(*unflatten(self.structure, leaves))
             if has_aux:
@@ -72,7 +90,7 @@ class Recording:
                 self.nodes.append(node_in(out, layer))
                 self.outputs.append(leaving(out, layer))
         finally:
-            layer.open = False
+            layer.close()
 
     @property
     def value(self) -> Any:
@@ -80,17 +98,22 @@ class Recording:
 
     def pull(self, cotangents: Sequence[Value], retain: bool = True) -> list[Value]:
         """The gradient of each input, given a cotangent (or None) for each output."""
-        seeds = [(node, g) for node, g in zip(self.nodes, cotangents) if node is not None and g is not None]
-        found = backpropagate(seeds, retain)
-        owners: set[int] = set()
-        return [_finished(found.get(node), node, owners) for node in self.inputs]
+        found = self.cotangents_of_inputs(cotangents, retain)
+        taken: set[int] = set()
+        return [_finished(g, node, taken) for g, node in zip(found, self.inputs)]
+
+    def cotangents_of_inputs(self, cotangents: Sequence[Value], retain: bool) -> list[Value]:
+        """As `pull`, but each just as the backward walk left it, or None if it got none."""
+        seeds: dict[Node, Value] = {}
+        for node, g in zip(self.nodes, cotangents):
+            if node is not None and g is not None:
+                seeds[node] = seeds[node] + g if node in seeds else g
+        return list(map(backpropagate(seeds, retain).get, self.inputs))
 
 
-def _finished(g: Value, node: Node, owners: set[int]) -> Value:
-    g = np.zeros(node.shape, node.dtype) if g is None else own(conjugate(g), owners)
-    if type(g) is Tensor:
-        return g if g._node is not None else own(g._value, owners)
-    return g if node.shape else g[()]
+def _finished(g: Value, node: Node, taken: set[int]) -> Value:
+    g = np.zeros(node.shape, node.dtype) if g is None else unshared_result(conjugate(dense(g)), taken)
+    return g if node.shape or isinstance(g, Tensor) else g[()]
 
 
 def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
@@ -100,7 +123,7 @@ def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
         g = g.copy()  # it may come back as a gradient
     if g.shape != out.shape:
         raise ValueError(f"A {what} must have shape {out.shape}, not {g.shape}.")
-    return fit(conjugate(g), out.shape, out.dtype if out.dtype.kind in "fc" else np.dtype(float))
+    return unbroadcast(conjugate(g), out.shape, out.dtype if out.dtype.kind in "fc" else np.dtype(float))
 
 
 def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_aux: bool) -> Recording:
@@ -145,7 +168,9 @@ def _gradient(recording: Recording, argnums: Argnums, scalar: bool = True) -> An
     return by_argnums(recording, recording.pull([ones], retain=False), argnums)
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, tuple[Any, Any]]:
     """A function giving `(f(...), gradient)`, or `((value, aux), gradient)` with `has_aux`."""
 
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
@@ -156,7 +181,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     return transformed(value_and_gradient, value_and_grad, f, argnums, has_aux)
 
 
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The gradient of a scalar function, in the structure of its argument; `(gradient, aux)` with `has_aux`.
 
     >>> grad(lambda p: p["a"] * p["b"])({"a": 2.0, "b": 3.0})
@@ -171,7 +196,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return transformed(gradient, grad, f, argnums, has_aux)
 
 
-def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
+def elementwise_grad(f: Callable[P, Any], argnums: Argnums = 0) -> Callable[P, Any]:
     """The gradient of the sum of `f`'s outputs: the derivative of each entry, if `f` works entry by entry."""
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -228,4 +253,4 @@ def hvp(f: Function) -> Function:
 
 def stop_gradient(x: Any) -> Any:
     """The same values, through which no gradient flows."""
-    return tree_map(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, x)
+    return tree_map(lambda value: value.detach() if isinstance(value, Tensor) else value, x)

@@ -1,19 +1,20 @@
 """Whole Jacobians and Hessians, from batches of basis vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.cotangents import Partial
+from ..array.layers import ancestors
+from ..array.tensor import Tensor
 from ..core.graph import Node
 from ..core.op import Function, Value
-from ..core.tensor import Tensor
-from ..ops.declare import defop
 from ..ops.elementwise import cast
+from ..ops.selection import Selected
 from .batching import map_leading
-from .derivatives import Argnums, by_argnums, grad, record, transposed
+from .custom import defop
+from .derivatives import Argnums, P, by_argnums, grad, record, transposed
 from .trees import unflatten
 from .wrappers import transformed
 
@@ -21,7 +22,7 @@ CHUNK_ENTRIES = 1 << 22
 """A batch of basis vectors is as large as keeps its widest cotangent within this many entries."""
 
 
-def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """∂f/∂x, of shape `f(x).shape + x.shape`. Containers nest as outputs first, then inputs."""
 
     def matrix(*args: Any, **kwargs: Any) -> Any:
@@ -51,7 +52,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     return transformed(matrix, jacobian, f, argnums, has_aux)
 
 
-def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The Jacobian of the gradient, of shape `x.shape + x.shape`."""
     return transformed(jacobian(grad(f, argnums, has_aux), argnums, has_aux), hessian, f, argnums, has_aux)
 
@@ -68,7 +69,7 @@ def _sweep(linear: Function, sources: Sequence[Any], place: int, chunk: int) -> 
     size = math.prod(shape)
 
     def one(mask: Value) -> Any:
-        basis = Partial(cast(mask, dtype), mask)  # its zeros select, so one NaN slope spoils no other row
+        basis = Selected(cast(mask, dtype), mask)  # its zeros select, so one NaN slope spoils no other row
         return linear([basis if i == place else None for i in range(len(sources))])
 
     parts = []
@@ -92,10 +93,4 @@ def _entries(values: Sequence[Any]) -> int:
 
 
 def _widest(roots: list[Node | None]) -> int:
-    stack = [node for node in roots if node]
-    seen = set(stack)
-    while stack:
-        fresh = {parent for parent in stack.pop().parents if parent and parent not in seen}
-        seen |= fresh
-        stack += fresh
-    return max((math.prod(node.shape) for node in seen), default=0)
+    return max((math.prod(node.shape) for node in ancestors(filter(None, roots))), default=0)

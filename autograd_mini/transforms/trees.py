@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..core.inputs import NUMBERS
+from ..array.inputs import NUMBERS
 from ..core.op import Function
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any
 from ..core.op import Function
 
 
-class Remade:
+class PickledByRecipe:
     """A function made by `transform(f, *settings)`. Pickle cannot store one, so it makes it again."""
 
     _recipe: tuple[Function, tuple[Any, ...]]
@@ -31,7 +31,7 @@ class Remade:
         return f"<{transform.__name__} of {args[0]!r}>"
 
 
-class Transformed(Remade, functools.partial[Any]):
+class Transformed(PickledByRecipe, functools.partial[Any]):
     """A transform's closure."""
 
 

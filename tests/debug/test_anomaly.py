@@ -5,7 +5,7 @@ import pytest
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
-from autograd_mini.core.modes import DEFAULT, current_mode
+from autograd_mini.core.modes import DEFAULT, current_context
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = np.array([1.0, 0.0])
@@ -108,7 +108,7 @@ def test_it_is_off_in_other_threads_and_afterwards():
         thread.join()
         np.log(Tensor(0.0))
     assert results == [-np.inf]
-    assert current_mode() is DEFAULT  # the mode in which ops take their fast path
+    assert current_context() is DEFAULT  # the mode in which ops take their fast path
 
 
 @pytest.mark.parametrize("op", [np.add, np.matmul])

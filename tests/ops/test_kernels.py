@@ -11,35 +11,8 @@ from hypothesis.extra.numpy import array_shapes
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
-from autograd_mini.core.apply import apply, apply_any
-from autograd_mini.core.op import OPS
-from autograd_mini.core.sums import add_up
 from autograd_mini.ops import indexing
-
-KINDS = {
-    "leaf": lambda x: Tensor(x, requires_grad=True),
-    "view": lambda x: Tensor(x, requires_grad=True)[::-1],
-    "constant": Tensor,
-    "array": np.array,
-    "number": lambda x: x[0],
-}
-
-
-@pytest.mark.parametrize("ufunc", [np.multiply, np.divide, np.add, np.less, np.tanh, np.log, np.floor])
-@given(kinds=st.tuples(*[st.sampled_from(list(KINDS.values()))] * 2))
-def test_the_shortcuts_record_what_the_general_path_does(ufunc, kinds):
-    def summary(run):
-        args = [kind([1.5, 2.5]) for kind in kinds[: ufunc.nin]]
-        out = run(args)
-        node = out._node if isinstance(out, Tensor) else None
-        saved = node and [type(value) for value in (node.saved[1], *node.saved[2])]
-        copied = node and not any(
-            value is arg for value in node.saved[2] for arg in args if type(arg) is np.ndarray
-        )
-        return type(out), repr(out), saved, copied, node and [parent is None for parent in node.parents]
-
-    op = OPS[ufunc]
-    assert summary(lambda args: apply(op, *args)) == summary(lambda args: apply_any(op, tuple(args), {}))
+from autograd_mini.ops.kernels import add_up
 
 
 @given(
@@ -94,5 +67,5 @@ def test_importing_the_package_loads_only_the_engine():
     script = "import sys, autograd_mini; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     parts = {name.split(".")[1] for name in loaded if name.startswith("autograd_mini.")}
-    assert parts == {"core", "ops"}
+    assert parts == {"core", "array", "ops"}
     assert not {"scipy", "llvmlite", "hypothesis", "numpy.random", "numpy.ma"} & set(loaded)

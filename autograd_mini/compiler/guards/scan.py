@@ -22,7 +22,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...core.tensor import Tensor
+from ...array.tensor import Tensor
 from .bytecode import FILLERS, READ, Action, Use, names_in
 from .checks import ATOMS, Checks
 from .origins import EMPTY_CELL, ENGINE, Origin, Origins, wrapped

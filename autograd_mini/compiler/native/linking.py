@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.op import Function, Kind
+from ...ops.several import Bundle
+from ...transforms.custom import UserOp
 from .. import numpy_backend
 from ..program import Program, Var
 from ..script import Script, row
@@ -172,12 +174,15 @@ class Linker:
 
     def _call(self, call: Call) -> None:
         script = self.script
-        is_foreign = bool(call.step.op and call.step.op.foreign)
+        is_foreign = isinstance(call.step.op, UserOp) or call.step.dtype == Bundle.dtype
         args = [
             self._view(arg, var, is_foreign) if isinstance(arg, Ref) else script.bind(arg)
             for arg, var in zip(call.args, call.step.args)
         ]
         result = script.local(numpy_backend.call(script, call.step, args))
+        if call.step.dtype == Bundle.dtype:  # only NumPy calls read it, to take its parts
+            self.names[call.result] = result
+            return
         # It must not be a view of the arena or of an argument, and kernels read it in C order.
         copy = None if numpy_backend.makes_an_array(call.step) else True
         script.lines.append(
@@ -191,6 +196,8 @@ class Linker:
         bind, buffer = self.script.bind, ref.buffer
         if buffer.array is var and buffer in self.parameters:
             return self.parameters[buffer]
+        if var.dtype == Bundle.dtype:
+            return self.names[buffer]
         slot, offset = self.executable.places[buffer]
         if buffer.array and buffer.array.shape == var.shape and ref[1:] == (0, dense_strides(var.shape)):
             view = self.names[buffer]

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.inputs import ConversionError
+from ...array.inputs import ConversionError
+from ...array.layers import peek
+from ...array.tensor import Tensor
 from ...core.op import Function, Kind
-from ...core.tensor import Tensor
-from ...ops.shapes import _transpose
+from ...ops.basic import TRANSPOSE
 from ...transforms.trees import flatten, lists_or_arrays, paths
 from ..calls import TracedCall
 from ..program import Program, Var
@@ -65,7 +66,7 @@ class Listing:
         self.paths = {var: path for path, var in self.inputs.items()}
         self.examples = {var: call.leaves[i] for i, var in call.variables.items()}
         for state in call.states:
-            self.examples[state.initial._node] = state.tensor._peek()
+            self.examples[state.initial._node] = peek(state.tensor)
             if state.leaf and state.leaf.initial:
                 self.examples[state.leaf.initial] = state.leaf.original.grad
         program = call.program()
@@ -126,7 +127,7 @@ class Listing:
         for place, var in enumerate(constants):
             if var.ndim == 2 and _content(var.value) not in names and _content(var.value.T) in names:
                 constants[place] = base = Var.constant(var.layer, var.value.T)
-                var.op, var.args, var.kwargs, var.value = _transpose, (base,), {"axes": (1, 0)}, None
+                var.op, var.args, var.kwargs, var.value = TRANSPOSE, (base,), {"axes": (1, 0)}, None
                 program.steps.insert(0, var)
             if name := names.setdefault(_content(constants[place].value), None):
                 self.seen.chosen[constants[place]] = name

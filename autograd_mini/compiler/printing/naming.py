@@ -1,22 +1,25 @@
 """Where names come from: the variables that held a value, and the value whose cotangent it is."""
 
-import dataclasses
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ...core.cotangents import Partial
-from ...core.graph import backpropagate
-from ...core.modes import changed_mode, current_mode
+from ...array.layers import layers_of
+from ...array.modes import using
+from ...array.tensor import Tensor
+from ...core.graph import Node, Shares, backpropagate, dense, unbroadcast
+from ...core.modes import Apply, Mode, Pull
 from ...core.op import Function, Op, Value
-from ...core.tensor import Tensor, layers_of
 from ...ops.indexing import Scattered
+from ...ops.selection import Selected
+from ...ops.several import Bundle
 from ..program import Var
+from ..trace import active_trace
 
 _PACKAGE = __name__.split(".")[0]
 _SAY_NOTHING = ("out", "result", "value", "share")
@@ -24,33 +27,27 @@ _SAY_NOTHING = ("out", "result", "value", "share")
 
 def traced(value: Any) -> Var | None:
     """The variable behind a Tensor, or behind a masked or scattered cotangent."""
-    if isinstance(value, Partial):
+    if isinstance(value, Selected):
         value = value.pieces[0][0] if isinstance(value, Scattered) else value.value
     return next((part._node for part in layers_of(value) if isinstance(part._node, Var)), None)
 
 
-class _Application(Op):
-    """An op that remembers its operands and its result, so that the backward walk can be followed."""
-
-    result: Var | None
-    operands: list[Var | None]
-
-
-class Observer(list[Var]):
-    """Stands in for a trace's list of steps and for the mode's watch, and notes what things are called."""
+class Observer(list[Var], Mode):
+    """Stands in for a trace's list of steps and sees each op as a mode, to note what things are called."""
 
     def __init__(self) -> None:
         self.chosen: dict[Var, str] = {}  # by the user's code
         self.hinted: dict[Var, str] = {}  # by the code of ops, such as `d` in cross_entropy
         self.arrays: dict[int, tuple[str, Any]] = {}  # plain arrays, which the trace knows only as constants
-        self.cotangents: dict[Op, tuple[Var, Var]] = {}  # each with the value that it belongs to
+        self.values: dict[Node, Var] = {}
+        self.cotangents: dict[Node, tuple[Var, Var]] = {}  # each with the value that it belongs to
         self.shares: dict[Var, list[Var]] = {}
         self.backward_steps: set[Var] = set()
         self.frames: list[FrameType] = []
 
     def run(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-        current_mode().trace.steps = self
-        with changed_mode(watch=self):
+        active_trace().steps = self
+        with using(self):
             result = f(*args, **kwargs)
         self._read([])
         return result
@@ -73,7 +70,7 @@ class Observer(list[Var]):
             ours = package in (_PACKAGE, "numpy") and not code.co_filename.startswith("<doctest")
             if code.co_name == "forward":  # a layer's parameters go by their attributes
                 for name, value in getattr(frame.f_locals.get("self"), "__dict__", {}).items():
-                    if state := current_mode().trace.states.get(id(value)):
+                    if state := active_trace().states.get(id(value)):
                         self.hinted.setdefault(state.initial._node, name)
             if ours and (not module.startswith("ops.") or module in ("ops.indexing", "ops.subscripts")):
                 continue
@@ -91,20 +88,24 @@ class Observer(list[Var]):
         self.frames = frames
 
     def _stand_in(self, tensor: Tensor) -> Value:
-        state = current_mode().trace.states.get(id(tensor))
+        state = active_trace().states.get(id(tensor))
         return state.initial if state else tensor
 
-    def forward(self, op: Op, values: list[Value], out: Value) -> Op:
-        seen = _Application(*(getattr(op, field.name) for field in dataclasses.fields(Op) if field.init))
-        seen.operands, seen.result = list(map(traced, values)), traced(out)
-        return seen
+    def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
+        out = proceed(op, args, kwargs)
+        for tensor in (*args, out):
+            if isinstance(tensor, Tensor) and isinstance(tensor._node, Node) and (var := traced(tensor)):
+                self.values.setdefault(tensor._node, var)
+        return out
 
-    def backward(self, op: Op, g: Value, position: int, share: Value) -> None:
-        if isinstance(op, _Application):
-            if op.result and (cotangent := traced(g)):
-                self.cotangents[op] = cotangent, op.result
-            if (receiver := op.operands[position]) and (var := traced(share)):
-                self.shares.setdefault(var, []).append(receiver)
+    def pull(self, node: Node, g: Value, proceed: Pull) -> Shares:
+        if node in self.values and node.dtype != Bundle.dtype and (cotangent := traced(dense(g))):
+            self.cotangents[node] = cotangent, self.values[node]
+        shares = [(parent, unbroadcast(x, parent.shape, parent.dtype)) for parent, x in proceed(node, g)]
+        for parent, share in shares:
+            if parent in self.values and (var := traced(share)):
+                self.shares.setdefault(var, []).append(self.values[parent])
+        return shares
 
     def gradients(self, outputs: list[Var]) -> Iterator[tuple[Var, Var]]:
         """The outputs that add up the shares of an input, each with that input."""

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...array.tensor import Tensor
 from ...core.op import Function, Kind
-from ...core.tensor import Tensor
 from ...ops.indexing import pieces_of
+from ...ops.several import Several
+from ...transforms.custom import UserOp
 from ...transforms.trees import LEAF, Structure, flatten, paths
 from ..program import Var
 from .listing import Listing, bind, is_view, subscript
@@ -244,6 +246,10 @@ class _Writer:
         match name:
             case "index":
                 return f"{array}[{self.index(options['key'], step.args[1:])}]"
+            case "part":
+                return f"{array}[{options['index']}]"
+            case "bundle":
+                return sequence(texts)
             case "check_range":
                 return array
             case "transpose":
@@ -272,24 +278,30 @@ class _Writer:
                 axis = options["axis"]
                 texts += [f"axis={axis[0] if len(axis) == 1 else axis}"] * (len(axis) < x.ndim)
                 return f"np.{name}({', '.join(texts + ['keepdims=True'] * options['keepdims'])})"
-        function = step.op.forward
+        function = step.op.function if isinstance(step.op, Several) else step.op.forward
         try:
-            if step.op.foreign:
-                function, texts, options = self.unwrapped(function, texts)
+            if isinstance(step.op, UserOp):
+                return self.call_of_a_user(step.op, texts)
             texts += [f"{key}={self.literal(value)}" for key, value in options.items()]
             return f"{self.literal(function, step.op.name)}({', '.join(texts)})"
         except TypeError as error:
             raise TypeError(f"source cannot write the op {step.op.name!r} in NumPy: {error}.") from None
 
-    def unwrapped(self, run: Function, texts: list[str]) -> tuple[Function, list[str], dict[str, Any]]:
-        """The user's function behind an op from `defop`, with all its arguments."""
-        outer = inspect.getclosurevars(run).nonlocals
-        if "forward" not in outer:
+    def call_of_a_user(self, op: UserOp, texts: list[str]) -> str:
+        """The user's function behind an op from `defop` or `custom_vjp`, with all its arguments."""
+        if op.call is None:
             raise TypeError("it runs Python code that is not in NumPy spelling")
-        inner = inspect.getclosurevars(outer["merged"]).nonlocals
-        arrays = dict(zip(inner["places"], texts))
-        texts = [arrays.get(i) or self.literal(setting) for i, setting in enumerate(inner["settings"])]
-        return outer["forward"], texts, outer["kwargs"]
+        leaves, structure = flatten(op.call.arguments(map(_Code, texts)))
+        written = (leaf if isinstance(leaf, _Code) else self.literal(leaf) for leaf in leaves)
+        args = [self.packed(argument, written) for argument in structure[2]]
+        args += [f"{key}={self.literal(value)}" for key, value in op.call.kwargs.items()]
+        text = f"{self.literal(op.call.function, op.name)}({', '.join(args)})"
+        if not isinstance(op, Several):
+            return text
+        outputs = [
+            "out" + "".join(f"[{self.literal(key)}]" for key in path) for path in paths(op.call.outputs)
+        ]
+        return f"(lambda out: {sequence(outputs)})({text}[0])"
 
 
 class _Code(str):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.apply import apply
+from ...array.gradients import conjugate
 from ...core.op import Kind, Op, Value
-from ...core.tensor import conjugate
+from ...core.tensor import apply
 from ..declare import array
 from ..elementwise import cast
 

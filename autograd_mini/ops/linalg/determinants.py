@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
-from ...core.apply import apply
-from ...core.dispatch import implements
+from ...array.functions import implements
 from ...core.op import Kind, Op, Value
+from ...core.tensor import apply
+from ..several import Several, or_zeros, parts
 from .common import diagonal, matrices, nan_where
 
 
@@ -76,23 +77,18 @@ def det(a: Any) -> Value:
     return apply(_det, matrices(a, square=True))
 
 
-def _packed_slogdet(a: Value) -> Value:
-    sign, logarithm = np.linalg.slogdet(a)
-    packed = np.empty((*sign.shape, 2), sign.dtype)
-    packed[..., 0], packed[..., 1] = sign, logarithm
-    return packed
+def _slogdet_vjp(gs: list[Value], bundle: Value, a: Value) -> list[Value]:
+    sign, _ = outputs = parts(bundle)
+    by_sign, scale = or_zeros(gs, outputs)
+    if a.dtype.kind == "c":  # only then does the sign turn smoothly
+        scale = scale + (by_sign * sign).imag * 1j
+    return [scale[..., None, None] * np.linalg.inv(a).mT]
 
 
-def _slogdet_vjp(g: Value, y: Value, a: Value) -> Value:
-    scale = g[..., 1].real + (g[..., 0] * y[..., 0]).imag * 1j if a.dtype.kind == "c" else g[..., 1]
-    return scale[..., None, None] * np.linalg.inv(a).mT
-
-
-_slogdet = Op("slogdet", Kind.MATRIX, _packed_slogdet, (_slogdet_vjp,))
+_slogdet = Several("slogdet", Kind.MATRIX, np.linalg.slogdet, _slogdet_vjp)
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
-    out = apply(_slogdet, matrices(a, square=True))
-    sign = out[..., 0].copy() if out.dtype.kind == "c" else np.sign(out[..., 0])
-    return SlogdetResult(sign[()], out[..., 1].real.copy()[()])
+    sign, logarithm = parts(apply(_slogdet, matrices(a, square=True)))
+    return SlogdetResult(sign if sign.dtype.kind == "c" else np.sign(sign), logarithm)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import QRResult
 
-from ...core.apply import apply
-from ...core.dispatch import implements
+from ...array.functions import implements
+from ...array.gradients import conjugate
 from ...core.op import Kind, Op, Value
-from ...core.tensor import conjugate
+from ...core.tensor import apply
 from .common import adjoint, diagonal, folded, lower_half, matrices, mirrored, nan_where, resolution
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.apply import apply
-from ...core.dispatch import implements
+from ...array.functions import implements
+from ...array.gradients import conjugate
+from ...array.tensor import Tensor
 from ...core.op import Kind, Op, Value
-from ...core.tensor import Tensor, conjugate
+from ...core.tensor import apply
 from ..declare import array
 from ..elementwise import cast, keep
 from .common import adjoint, matrices, mirrored, nan_where

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core.dispatch import implements
+from ...array.functions import implements
+from ...array.gradients import conjugate
 from ...core.op import Shape, Value
-from ...core.tensor import conjugate
+from ..basic import axes_of, restored
 from ..declare import array
 from ..elementwise import cast
-from ..reductions import axes_of, reduction, restored
+from ..reductions import reduction
 from .common import matrices
 from .inverses import inv
 from .spectra import svd, svdvals

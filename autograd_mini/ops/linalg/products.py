@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dispatch import implements
+from ...array.functions import implements
 from ...core.op import Value
 from ..declare import array
 from .common import matrices

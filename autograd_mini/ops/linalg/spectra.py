@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, SVDResult
 
-from ...core.apply import apply
-from ...core.dispatch import implements
-from ...core.inputs import ConversionError
-from ...core.modes import current_mode
+from ...array.functions import implements
+from ...array.gradients import conjugate
+from ...array.inputs import ConversionError
+from ...array.layers import is_traced
 from ...core.op import Kind, Op, Value
-from ...core.tensor import conjugate
+from ...core.tensor import apply
 from ..elementwise import cast, keep
 from .common import adjoint, diagonal, folded, matrices, nan_where, no_slope_where, resolution
 
@@ -146,7 +146,7 @@ _eigvals = Op("eigvals", Kind.MATRIX, np.linalg.eigvals, (_eigvals_vjp,))
 
 def _of_known_dtype(a: Any, name: str) -> Value:
     a = matrices(a, square=True)
-    if a.dtype.kind != "c" and current_mode().trace:
+    if a.dtype.kind != "c" and is_traced(a):
         raise ConversionError(
             f"Whether {name} of a real matrix is real or complex depends on the data, which jit cannot follow. "
             f"Write np.linalg.{name}(a + 0j), or use eigh for a symmetric matrix."

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import autograd_mini as ag
-from autograd_mini.core.op import FUNCTIONS, LOADERS, OPS, Op
+from autograd_mini.array.functions import LOADERS
+from autograd_mini.core.op import FUNCTIONS, OPS, Op
 from table import checks
 from table.harness import RECORDS, cases, name_of
 

@@ -4,55 +4,54 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .. import core
-from .inputs import NUMBERS, PYTHON_NUMBERS, read_only
-from .modes import unrecorded
-from .op import FUNCTIONS, OPS, Shape, Value
+from ..core.modes import unrecorded
+from ..core.op import FUNCTIONS, OPS, Function
+from ..core.tensor import Tensor as CoreTensor
+from ..core.tensor import dispatch
+from .functions import call, update
+from .inputs import read_only
+from .layers import numbers, peek
 
 if TYPE_CHECKING:
+    from . import signatures as takes
+    from .signatures import Operand
     from .tensor import Tensor
 
-    Binary = Callable[[Any, Any], Tensor]
+
+def _unary(ufunc: np.ufunc) -> takes.Unary:
+    return cast("takes.Unary", lambda self: dispatch(OPS[ufunc], (self,)))
 
 
-def _operator(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: core.apply.apply_two(OPS[ufunc], self, other)
+def _operator(ufunc: np.ufunc) -> Any:
+    return lambda self, other: dispatch(OPS[ufunc], (self, other))
 
 
-def _operators(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
+def _in_place(ufunc: np.ufunc) -> takes.Binary:
+    return cast("takes.Binary", lambda self, other: update(self, ufunc, other))
+
+
+def _operators(ufunc: np.ufunc) -> tuple[takes.Binary, takes.Binary, takes.Binary]:
     """The plain, reflected and in-place forms."""
-    return (
-        _operator(ufunc),
-        lambda self, other: core.apply.apply_two(OPS[ufunc], other, self),
-        lambda self, other: core.dispatch.update(self, ufunc, other),
-    )
+    reflected = cast("takes.Binary", lambda self, other: dispatch(OPS[ufunc], (other, self)))
+    return _operator(ufunc), reflected, _in_place(ufunc)
 
 
-def _unary(ufunc: np.ufunc) -> Callable[[Any], Tensor]:
-    return lambda self: core.apply.apply_one(OPS[ufunc], self, {})
-
-
-def _method(function: Any) -> Callable[..., Tensor]:
+def _method(function: Function) -> Any:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         if "dim" in kwargs or "keepdim" in kwargs:
             raise TypeError(
                 f"{function.__name__} follows NumPy: write axis= for dim=, and keepdims= for keepdim=."
             )
-        return core.dispatch.call(function, self, *args, **kwargs)
+        return call(function, (self, *args), kwargs)
 
     method.__doc__ = f"As `np.{function.__name__}`."
     return method
-
-
-def _query(function: Any) -> Callable[..., Any]:
-    """A method whose result has no slope, and so is a plain array."""
-    return _method(function)
 
 
 def _sequence(args: tuple[Any, ...]) -> Any:
@@ -60,94 +59,93 @@ def _sequence(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
-def _as_numpy_sees_them(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Under jit a Python number is a Tensor. A ufunc of such numbers alone gives a NumPy scalar, unlike an operator."""
-    if any(type(getattr(arg, "_value", arg)) not in PYTHON_NUMBERS for arg in args):
-        return args
-    return tuple(arg.astype(arg.dtype) if isinstance(arg, ArraySurface) else arg for arg in args)
-
-
-class ArraySurface:
+class ArrayMethods(CoreTensor):
     __slots__ = ()
     __array_priority__ = 1000
     __pandas_priority__ = 5000
 
-    _value: Value
-    _node: Any
+    def __array_function__(self, function: object, types: object, args: Any, kwargs: Any) -> Any:
+        return call(function, args, kwargs)
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # the core's own operators
+        __add__: takes.Binary
+        __sub__: takes.Binary
+        __mul__: takes.Binary
+        __truediv__: takes.Binary
+        __matmul__: takes.Binary
+        __radd__: takes.Binary
+        __rsub__: takes.Binary
+        __rmul__: takes.Binary
+        __rtruediv__: takes.Binary
+        __rmatmul__: takes.Binary
+        __neg__: takes.Unary
 
-        @property
-        def shape(self) -> Shape: ...
-        @property
-        def dtype(self) -> np.dtype[Any]: ...
-        def _numbers(self, what: str, explicit: bool = False) -> NDArray[Any]: ...
-        def _peek(self) -> Value: ...
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if type(self._value) in PYTHON_NUMBERS:
-            args = _as_numpy_sees_them(args)
-        if not kwargs and method == "__call__" and ufunc in OPS:
-            op = OPS[ufunc]
-            return (
-                core.apply.apply_one(op, args[0], kwargs) if len(args) == 1 else core.apply.apply(op, *args)
-            )
-        return core.dispatch.call(ufunc if method == "__call__" else (ufunc, method), *args, **kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return core.dispatch.call(function, *args, **kwargs)
-
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __imatmul__ = _in_place(np.divide), _in_place(np.matmul)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(np.remainder)
     __pow__, __rpow__, __ipow__ = _operators(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __lt__: takes.Comparison = _operator(np.less)
+    __le__: takes.Comparison = _operator(np.less_equal)
+    __gt__: takes.Comparison = _operator(np.greater)
+    __ge__: takes.Comparison = _operator(np.greater_equal)
+    __pos__, __abs__, __invert__ = _unary(np.positive), _unary(np.absolute), _unary(np.invert)
 
-    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+    def __divmod__(self, other: Operand) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+    def __rdivmod__(self, other: Operand) -> tuple[Tensor, Tensor]:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __hash__(self) -> int:
-        if type(self._value) in NUMBERS and self._node is not None and self._node.layer.level < 0:
-            return hash(self._numbers("A lookup in a set or dict").item())  # a number under jit
         return id(self)
 
     def __eq__(self, other: object) -> Any:
         return (
             NotImplemented
             if other is None or isinstance(other, str)
-            else core.apply.apply(OPS[np.equal], self, other)
+            else dispatch(OPS[np.equal], (self, other))
         )
 
     def __ne__(self, other: object) -> Any:
         return (
             NotImplemented
             if other is None or isinstance(other, str)
-            else core.apply.apply(OPS[np.not_equal], self, other)
+            else dispatch(OPS[np.not_equal], (self, other))
         )
 
     exp, log, tanh = _unary(np.exp), _unary(np.log), _unary(np.tanh)
     conj = conjugate = _unary(np.conjugate)
-    sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
-    max, min, cumsum, cumprod = map(_method, (np.max, np.min, np.cumsum, np.cumprod))
-    dot, trace, diagonal, round = map(_method, (np.dot, np.trace, np.diagonal, np.round))
-    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
-    take, repeat, choose = map(_method, (np.take, np.repeat, np.choose))
-    all, any, argmax, argmin = map(_query, (np.all, np.any, np.argmax, np.argmin))
-    argsort, argpartition = map(_query, (np.argsort, np.argpartition))
-    nonzero, searchsorted = map(_query, (np.nonzero, np.searchsorted))
+    sum: takes.Sum = _method(np.sum)
+    prod: takes.Sum = _method(np.prod)
+    mean: takes.Mean = _method(np.mean)
+    var: takes.Spread = _method(np.var)
+    std: takes.Spread = _method(np.std)
+    max: takes.Extreme = _method(np.max)
+    min: takes.Extreme = _method(np.min)
+    cumsum: takes.Running = _method(np.cumsum)
+    cumprod: takes.Running = _method(np.cumprod)
+    dot: takes.Dot = _method(np.dot)
+    trace: takes.Trace = _method(np.trace)
+    diagonal: takes.Diagonal = _method(np.diagonal)
+    round: takes.Round = _method(np.round)
+    ravel: takes.Ravel = _method(np.ravel)
+    squeeze: takes.Squeeze = _method(np.squeeze)
+    swapaxes: takes.SwapAxes = _method(np.swapaxes)
+    take: takes.Take = _method(np.take)
+    repeat: takes.Repeat = _method(np.repeat)
+    choose: takes.Choose = _method(np.choose)
+    all: takes.Truth = _method(np.all)
+    any: takes.Truth = _method(np.any)
+    argmax: takes.Position = _method(np.argmax)
+    argmin: takes.Position = _method(np.argmin)
+    argsort: takes.ArgSort = _method(np.argsort)
+    argpartition: takes.ArgPartition = _method(np.argpartition)
+    nonzero: takes.NonZero = _method(np.nonzero)
+    searchsorted: takes.SearchSorted = _method(np.searchsorted)
 
     @property
     def ndim(self) -> int:
@@ -185,10 +183,10 @@ class ArraySurface:
         result: Tensor = FUNCTIONS[function](self, *args, **kwargs)
         return result
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
-        return self._call(np.reshape, _sequence(shape), **kwargs)
+    def reshape(self, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None) -> Tensor:
+        return self._call(np.reshape, _sequence(shape), order, copy=copy)
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *axes: int | Sequence[int] | None) -> Tensor:
         return self._call(np.transpose, _sequence(axes) if axes else None)
 
     def astype(
@@ -202,35 +200,35 @@ class ArraySurface:
     def copy(self, order: str = "C") -> Tensor:
         return self._call(np.copy, order)
 
-    def flatten(self, order: str = "C") -> Tensor:
+    def flatten(self, order: takes.Order = "C") -> Tensor:
         if not isinstance(order, str):
             raise TypeError(
                 "flatten follows NumPy, and takes no axes. Write t.reshape(len(t), -1), or nn.Flatten."
             )
         return self.ravel(order).copy()
 
-    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Tensor:
-        result: Tensor = core.dispatch.call(np.clip, self, min, max, **kwargs)
+    def clip(self, min: Operand | None = None, max: Operand | None = None, **kwargs: Any) -> Tensor:
+        result: Tensor = call(np.clip, (self, min, max), kwargs)
         return result
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: Operand) -> None:
         self[...] = value
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
-        self[...] = core.dispatch.call(np.sort, self, *args, **kwargs)
+        self[...] = call(np.sort, (self, *args), kwargs)
 
     def partition(self, *args: Any, **kwargs: Any) -> None:
-        self[...] = core.dispatch.call(np.partition, self, *args, **kwargs)
+        self[...] = call(np.partition, (self, *args), kwargs)
 
-    def compress(self, condition: Any, axis: int | None = None) -> Tensor:
-        result: Tensor = core.dispatch.call(np.compress, condition, self, axis)
+    def compress(self, condition: Operand, axis: int | None = None) -> Tensor:
+        result: Tensor = call(np.compress, (condition, self, axis), {})
         return result
 
     def __getitem__(self, key: Any) -> Tensor:
         result: Tensor = FUNCTIONS[operator.getitem](self, key)
         return result
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: Operand) -> None:
         self._call(operator.setitem, key, value)
 
     def __len__(self) -> int:
@@ -272,6 +270,9 @@ class ArraySurface:
     def __ceil__(self) -> int:
         return int(math.ceil(self._without_slope("math.ceil()").item()))
 
+    def _numbers(self, what: str, explicit: bool = False) -> NDArray[Any]:
+        return np.asarray(numbers(self, what, explicit))
+
     def _without_slope(self, what: str) -> NDArray[Any]:
         return unrecorded(self._numbers, what)
 
@@ -283,7 +284,7 @@ class ArraySurface:
         return self._numbers(".tolist()", explicit=True).tolist()
 
     def __format__(self, spec: str) -> str:
-        value = self._peek()
+        value = peek(self)
         return (
             format(np.asarray(value).item(), spec)
             if spec and np.size(value) == 1
@@ -291,7 +292,7 @@ class ArraySurface:
         )
 
     def __repr__(self: Any) -> str:
-        notes = [np.array2string(np.asarray(self._peek()), separator=", ", prefix="Tensor(")]
+        notes = [np.array2string(np.asarray(peek(self)), separator=", ", prefix="Tensor(")]
         if self.dtype.name not in ("float64", "int64", "bool", "complex128"):
             notes.append(f"dtype={self.dtype}")
         if self.requires_grad:
@@ -320,4 +321,4 @@ for _name, _spelling in {
     **{name: f"np.{name}(t, ...)" for name in ("abs", "sqrt", "pow", "sin", "cos", "matmul")},
     **{name: f"nn.{name}(t)" for name in ("relu", "sigmoid", "softmax", "log_softmax")},
 }.items():
-    setattr(ArraySurface, _name, _spelt_otherwise(_name, _spelling))
+    setattr(ArrayMethods, _name, _spelt_otherwise(_name, _spelling))

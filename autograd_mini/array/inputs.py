@@ -6,6 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.op import Value
+from ..core.tensor import IMMUTABLE, Tensor, operand
+
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 NUMBERS = frozenset({*PYTHON_NUMBERS, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
 
@@ -32,6 +35,19 @@ def as_array(data: Any) -> NDArray[Any]:
         content = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
         raise TypeError(f"Expected numeric data, but got {type(data).__name__} ({content}).")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+@operand.register(object)
+def _operand(value: object) -> Value:
+    """Whatever users pass to an op. A list that holds Tensors is stacked, so that their gradients still flow."""
+    if isinstance(value, Tensor) or type(value) in IMMUTABLE:
+        return value
+    if isinstance(value, list | tuple):
+        try:
+            return as_array(value)
+        except ConversionError:
+            return np.stack([operand(item) for item in value])
+    return as_array(value)
 
 
 def _check_rows(rows: Any, depth: int) -> None:

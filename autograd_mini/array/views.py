@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .graph import EAGER, Graph, Node
-from .modes import Mode, current_mode, in_mode
-from .op import FUNCTIONS, Function, Value
-from .tensor import Tensor, box, constant, is_leaf, layers_of, live, node_is_traced
+from ..core.graph import EAGER, Node
+from ..core.modes import Context, current_context
+from ..core.op import FUNCTIONS, Function, Value
+from ..core.tensor import Tensor, wrap
+from .layers import constant, held, is_data, is_leaf, layers_of, live, peek, reaches_a_leaf
 
 WHOLE: Any = object()
 
@@ -20,13 +21,14 @@ WHOLE: Any = object()
 class View:
     """A Tensor's place in a family that shares memory. The root has no base."""
 
-    __slots__ = ("base", "key", "paused", "replay", "seen", "writes")
+    __slots__ = ("base", "key", "modes", "paused", "replay", "seen", "writes")
 
     def __init__(self, writes: list[int], base: Tensor | None, replay: Function | None, key: Any) -> None:
         self.writes = writes  # one counter for the whole family
         self.seen = writes[0]
         self.base, self.replay, self.key = base, replay, key
-        self.paused = current_mode().paused
+        context = current_context()  # a view is made again just as it was made at first
+        self.paused, self.modes = context.paused, context.modes
 
     def refresh(self, tensor: Tensor) -> None:
         if self.seen == self.writes[0]:
@@ -40,31 +42,30 @@ class View:
                     "Take a .copy() where you reshaped it, or make the view again after the write."
                 )
             behind.append(tensor)
-            tensor, view = view.base, view.base._view
+            tensor, view = view.base, view.base._link
         for tensor in reversed(behind):
-            view = tensor._view
-            is_traced = any(map(node_is_traced, layers_of(view.base)))  # or else it is outside any trace
-            mode = Mode(view.paused, current_mode().trace if is_traced else None)
-            fresh = in_mode(mode, view.replay, box(view.base._value, view.base._node))
+            view = tensor._link
+            base = wrap(view.base._value, view.base._node, EAGER.tensor_type)
+            fresh = Context(view.paused, view.modes).run(view.replay, base)
             tensor._value, tensor._node, view.seen = fresh._value, fresh._node, view.writes[0]
 
 
 def link(view: Value, base: Value, replay: Function | None = None, key: Any = None) -> Value:
     """Declare that NumPy would have `view` share memory with `base`: surely if `replay(base)` remakes it."""
-    if isinstance(base, Tensor) and (base._view is not None or not is_scalar(base)):
-        if current_mode().trace:
+    if isinstance(base, Tensor) and (base._link is not None or not is_scalar(base)):
+        if current_context().modes:
             base = live(base)
-        if base._view is None:
-            base._view = View([0], None, None, None)
-        view._view = View(base._view.writes, base, replay, key)
+        if base._link is None:
+            base._link = View([0], None, None, None)
+        view._link = View(base._link.writes, base, replay, key)
     return view
 
 
 def is_scalar(tensor: Tensor) -> bool:
     """Whether NumPy would hold an immutable scalar here, not an array."""
-    if tensor.shape or tensor._view is not None:
+    if tensor.shape or tensor._link is not None:
         return False
-    value = tensor._peek()
+    value = peek(tensor)
     return type(value) is not np.ndarray or value.ndim > 0
 
 
@@ -74,24 +75,24 @@ def write(tensor: Tensor, value: Value, key: Any = WHOLE) -> None:
     assigned, updates = FUNCTIONS["assigned"], []
     for tensor in chain:
         if key is not WHOLE:
-            value = assigned(tensor, key, value, spend=tensor is chain[-1])
-        value = value if isinstance(value, Tensor) else constant(value)
+            value = assigned(tensor, key, value, may_overwrite=tensor is chain[-1])
+        value = constant(value)
         _check_outlives(tensor, value)
         if not is_leaf(tensor):
             updates.append((tensor, value._value, value._node))
-        elif value._node is None or node_is_traced(value):
-            updates.append((tensor, value._value if value._node is None else value, tensor._node))
+        elif is_data(value):
+            updates.append((tensor, held(value), tensor._node))
         else:
             raise RuntimeError("A leaf cannot be given a value from inside grad or vmap.")
-        view: Any = tensor._view
+        view: Any = tensor._link
         if tensor is not chain[-1]:
             key = view.key if view.key is not None else _places(view)
     if view is not None:
         view.writes[0] += 1
     for tensor, value, node in updates:
         tensor._value, tensor._node = value, node
-        if tensor._view is not None:
-            tensor._view.seen = tensor._view.writes[0]
+        if tensor._link is not None:
+            tensor._link.seen = tensor._link.writes[0]
 
 
 def _writable_chain(tensor: Tensor) -> list[Tensor]:
@@ -100,10 +101,13 @@ def _writable_chain(tensor: Tensor) -> list[Tensor]:
     while True:
         chain.append(tensor := live(tensor))
         _check_writable(tensor)
-        view = tensor._view
+        view = tensor._link
         if view is None or view.base is None:
             return chain
-        if view.base._node is not None and current_mode().paused < view.base._node.layer.level <= view.paused:
+        if (
+            view.base._node is not None
+            and current_context().paused < view.base._node.layer.level <= view.paused
+        ):
             raise RuntimeError(
                 "This view was made inside no_grad, so writing to it here would cut its base's graph."
             )
@@ -113,10 +117,10 @@ def _writable_chain(tensor: Tensor) -> list[Tensor]:
         tensor = view.base
 
 
-def _check_outlives(tensor: Tensor, value: Tensor) -> None:
+def _check_outlives(tensor: Any, value: Tensor) -> None:
     """A batch or a checkpoint's value ends with its transform, and would take an older Tensor's data with it."""
-    for part in layers_of(value) if hasattr(tensor, "_born") else ():
-        if type(part._node.layer) is not Graph and part._node.layer.level > tensor._born:
+    for part in layers_of(value) if hasattr(tensor, "_created_at") else ():
+        if not isinstance(part._node, Node) and part._node.layer.level > tensor._created_at:
             raise RuntimeError(
                 "A Tensor from outside vmap or checkpoint cannot be given a value from inside. "
                 "Return the value from the function, or write to a .copy()."
@@ -134,16 +138,16 @@ def _places(view: Any) -> Any:
 
 def _check_writable(tensor: Tensor) -> None:
     node = tensor._node
-    if node is None or type(node.layer) is not Graph:
+    if not isinstance(node, Node):
         return
-    paused = node.layer.level <= current_mode().paused
-    if node.op is None and node.layer is not EAGER:
+    paused = node.layer.level <= current_context().paused
+    if not node.parents and node.layer is not EAGER:
         raise RuntimeError(
             "An argument being differentiated cannot be written to. Start with `x = x.copy()`."
         )
-    if node.op is None and not paused:
+    if not node.parents and not paused:
         raise RuntimeError("A leaf that requires grad can only be updated inside `with ag.no_grad():`.")
-    if node.op is not None and paused and node.reaches_a_leaf():
+    if node.parents and paused and reaches_a_leaf(node):
         raise RuntimeError(
             "Writing to a computed Tensor inside no_grad would cut its graph. Write outside it."
         )
@@ -151,8 +155,8 @@ def _check_writable(tensor: Tensor) -> None:
 
 def _check_not_a_parameter(view: Any) -> None:
     while view.base is not None:
-        root, view = view.base, view.base._view
-        if isinstance(root._node, Node) and root._node.op is None:
+        root, view = view.base, view.base._link
+        if isinstance(root._node, Node) and not root._node.parents:
             raise RuntimeError(
                 "A leaf cannot be written to through a reshaped view. Index it, or take a .copy()."
             )

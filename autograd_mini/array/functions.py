@@ -5,14 +5,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .apply import apply
+from ..core.op import FUNCTIONS, OPS, Function, Value
+from ..core.tensor import Tensor, apply, operand
 from .inputs import ConversionError, read_only
-from .op import FUNCTIONS, LOADERS, OPS, Function, Value
-from .tensor import Tensor, alias, numbers, operand
+from .layers import alias, numbers
 from .views import is_scalar, link, write
 
 F = TypeVar("F", bound=Function)
-VIEW_FUNCTIONS: set[Any] = set()
+VIEW_FUNCTIONS: set[object] = set()
+
+LOADERS: list[Callable[[], object]] = []
+"""Called in turn when a function is not registered, so that rare families cost nothing at start-up."""
 
 
 def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
@@ -27,7 +30,7 @@ def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
     return register
 
 
-def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a NumPy function, a ufunc or a (ufunc, method name) pair with Tensors among its arguments."""
     if "out" in kwargs:
         return _call_with_out(function, args, kwargs)
@@ -43,8 +46,8 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(result, Tensor) and kwargs.get("copy") is not False:
         if function not in VIEW_FUNCTIONS:
             # A composition of views, or no op at all, must still act as the copy that NumPy makes.
-            return alias(result) if result._view is not None or id(result) in map(id, args) else result
-        if result._view is None and args and result is not args[0] and not is_scalar(result):
+            return alias(result) if result._link is not None or id(result) in map(id, args) else result
+        if result._link is None and args and result is not args[0] and not is_scalar(result):
             link(result, args[0])
     return result
 
@@ -68,13 +71,14 @@ def _call_ufunc(
 
 
 def _call_with_out(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kwargs = dict(kwargs)
     out = kwargs.pop("out")
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if out is None:
-        return call(function, *args, **kwargs)
+        return call(function, args, kwargs)
     where = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
     casting = kwargs.pop("casting", "same_kind")
-    result = call(function, *args, **kwargs)
+    result = call(function, args, kwargs)
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(f"Cannot store a result of dtype {result.dtype} in `out` of dtype {out.dtype}.")
     if result.shape != out.shape and not isinstance(function, np.ufunc):
@@ -107,7 +111,7 @@ def _call_on_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     return (getattr(*function) if isinstance(function, tuple) else function)(*args, **kwargs)
 
 
-def update(tensor: Tensor, ufunc: np.ufunc, other: Any) -> Value:
+def update(tensor: Value, ufunc: np.ufunc, other: Any) -> Value:
     """`tensor += other` and its kin."""
     result = apply(OPS[ufunc], tensor, other)
     if is_scalar(tensor):

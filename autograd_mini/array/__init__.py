@@ -1,0 +1,1 @@
+"""What makes a Tensor pass for an ndarray: its inputs, methods, views and writes, and what it refuses."""

@@ -1,0 +1,48 @@
+"""The few names that a new op, transform or tool needs, beyond `defop` and `custom_vjp`.
+
+docs/architecture.md shows them in use.
+"""
+
+from .array.inputs import ConversionError
+from .array.layers import ancestors
+from .array.modes import using
+from .core.graph import Node, dense
+from .core.modes import Mode
+from .core.op import Kind, Op
+from .core.tensor import Tensor as _Tensor
+from .core.tensor import apply
+from .extras import require
+from .ops.declare import Composite, array, batched_by
+from .transforms.trees import flatten, leaves_like, paths, tree_map, unflatten
+
+__all__ = [
+    # Ops
+    "Composite",
+    "ConversionError",
+    "Kind",
+    "Op",
+    "apply",
+    "array",
+    "batched_by",
+    # Watching or changing what the engine does
+    "Mode",
+    "Node",
+    "ancestors",
+    "dense",
+    "node_of",
+    "using",
+    # Containers
+    "flatten",
+    "leaves_like",
+    "paths",
+    "tree_map",
+    "unflatten",
+    # Optional dependencies
+    "require",
+]
+
+
+def node_of(value: object) -> Node | None:
+    """The node by which the newest graph that `value` is in knows it, or None if it is in none."""
+    node = value._current()._node if isinstance(value, _Tensor) else None
+    return node if isinstance(node, Node) else None

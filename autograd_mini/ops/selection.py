@@ -1,0 +1,111 @@
+"""Cotangents that know which of their entries were selected.
+
+What `where` or an index left out must contribute exactly zero, even through a NaN slope. A zero
+cotangent cannot say so (0 × inf is rightly NaN for `sqrt(x)**2` at 0), so a mask travels beside it.
+"""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.graph import Cotangent, Node, Shares, pull, unbroadcast
+from ..core.op import Kind, Op, Shape, Value
+
+
+class TakesSelections(Op):
+    """An op with a joint rule that gets a `Selected` cotangent as it is, and passes its mask on by itself."""
+
+
+class Selected(Cotangent):
+    """A cotangent that is zero by selection wherever `mask` is false."""
+
+    def __init__(self, value: Value, mask: Value) -> None:
+        self.value, self.mask = value, mask
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def dense(self) -> Value:
+        return self.value
+
+    def split(self) -> tuple[Value, Value]:
+        """The plain cotangent, and a mask of the same shape, or None if everything is selected."""
+        mask = self.mask
+        if type(mask) in (np.ndarray, np.bool_) and np.count_nonzero(mask) == mask.size:
+            return self.value, None
+        return self.value, _spread(mask, self.shape)
+
+    def restrict(self, moved: "Selected") -> None:
+        """Select only `moved`, which is what the rule that made this cotangent made of the incoming mask."""
+        self.mask = moved.value
+
+    def absorb(self, other: Value) -> Self | None:
+        """Take in another cotangent without adding it yet, if this kind can."""
+        return None
+
+    def __add__(self, other: Value) -> Value:
+        if not isinstance(other, Selected):
+            return self.absorb(other) or self.value + other
+        joined = self.absorb(other) or other.absorb(self)
+        return joined or Selected(self.value + other.value, self.mask | other.mask)
+
+    def __radd__(self, other: Value) -> Value:
+        return self.absorb(other) or other + self.value
+
+    def unbroadcast(self, shape: Shape, dtype: np.dtype[Any]) -> "Selected":
+        if self.shape == shape and self.dtype == dtype:
+            return self
+        mask = unbroadcast(_spread(self.mask, self.shape), shape, np.dtype(bool))
+        return Selected(unbroadcast(self.value, shape, dtype), mask)
+
+    def pull(self, node: Node) -> Shares:
+        """Run the node's rules, and carry the mask along as far as the op's kind allows."""
+        if isinstance(node.op, TakesSelections):
+            return pull_jointly(node, self)
+        (g, mask), kind = self.split(), node.op.kind
+        if mask is None or kind not in (Kind.REARRANGEMENT, Kind.REDUCTION, Kind.ELEMENTWISE):
+            return pull(node, g)
+        if kind is Kind.REARRANGEMENT:  # the mask moves just as the cotangent does
+            pairs = zip(pull(node, g), pull(node, mask))
+            return [(parent, _moved(share, moved)) for (parent, share), (_, moved) in pairs]
+        if kind is Kind.REDUCTION and not node.kwargs["keepdims"]:
+            mask = np.expand_dims(mask, node.kwargs["axis"])
+        with np.errstate(all="ignore"):  # the entries that would warn are about to be discarded
+            shares = pull(node, g)
+        return [
+            (parent, Selected(g, mask) if share is g else _masked(share, mask)) for parent, share in shares
+        ]
+
+
+def split(g: Value) -> tuple[Value, Value]:
+    """Any cotangent as a plain one and its mask, which is None if everything is selected."""
+    return g.split() if isinstance(g, Selected) else (g, None)
+
+
+def pull_jointly(node: Node, g: Value) -> Shares:
+    """Hand any kind of cotangent to a joint rule."""
+    shares = node.rules[0][1](g, node.output, *node.args, **node.kwargs)
+    return [(parent, share) for parent, share in zip(node.parents, shares) if parent and share is not None]
+
+
+def _spread(mask: Value, shape: Shape) -> Value:
+    return mask if getattr(mask, "shape", None) == shape else np.broadcast_to(mask, shape)
+
+
+def _moved(share: Value, mask: Value) -> Selected:
+    if not isinstance(share, Selected):
+        return Selected(share, mask.astype(bool, copy=False))
+    share.restrict(mask)
+    return share
+
+
+def _is_finite(x: Value) -> bool:
+    """True only if every entry is finite. One product with itself is the quickest way to find out."""
+    return math.isfinite(abs(np.vdot(x, x))) if x.flags.c_contiguous else bool(np.isfinite(x).all())
+
+
+def _masked(share: Value, mask: Value) -> Selected:
+    if isinstance(share, Selected):
+        return Selected(share.value, share.mask & mask)
+    if type(share) is np.ndarray and _is_finite(share):
+        return Selected(share, mask)  # rules are linear in g, so finite entries outside the mask are zero
+    return Selected(np.where(mask, share, 0), mask)
