@@ -134,6 +134,14 @@ class TestLoweringAndFusion:
         steps = fused(ag.grad(f), np.ones((20, 30)), np.ones((100, 30)))
         assert max(buffer.size for step in steps for buffer in step.writes) <= 100 * 20
 
+    def test_a_scale_is_applied_in_the_loop_of_a_thin_product(self):
+        def f(a, b):
+            return (2.0**-10 * a) @ b
+
+        a, b = np.full((40, 32), 2**64, "f"), np.full((32, 2), 2**64, "f")
+        assert all(store.how == "add" or store.target.buffer.size < a.size for k in fused(f, a, b) for store in k.stores)
+        np.testing.assert_array_equal(native(f)(a, b), np.full((40, 2), 2.0**123))
+
     def test_only_large_products_and_unknown_ops_are_left_to_numpy(self):
         def left(f, n):
             return [step.step.op.name for step in fused(f, np.ones((n, n), "f")) if isinstance(step, Call)]

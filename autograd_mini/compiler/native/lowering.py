@@ -210,7 +210,8 @@ class Lowering:
         batch = step.shape[: step.ndim - (a.ndim > 1) - (b.ndim > 1)]
 
         def operand(x: Var, last_axes: list[int | None]) -> Expr:
-            if x.size < math.prod(batch) * m * n * k:
+            is_fused = _is_scaled_in_the_loop(x, step) and self.value(x).cost <= 2  # a cast and a product
+            if x.size < math.prod(batch) * m * n * k and not is_fused:
                 self.store(x)
             own = max(x.ndim - 2, 0)
             axes = [*[None] * (len(batch) - own), *range(own), *last_axes]
@@ -337,7 +338,7 @@ def _demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
     for step in reversed(program.steps):
         x = step.args[0] if step.args else step
         if step.opname == "matmul" and step.size > 1:
-            stored.update(step.args)
+            stored.update(arg for arg in step.args if not _is_scaled_in_the_loop(arg, step))
         elif step.opname == "assign" and x.opname == "assign" and step in orders:
             orders.setdefault(x, orders[step])
         elif step.opname in ("reshape", "transpose"):
@@ -350,6 +351,12 @@ def _demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
             ):
                 orders.setdefault(x, range(x.ndim))
     return orders, stored
+
+
+def _is_scaled_in_the_loop(x: Var, product: Var) -> bool:
+    """Whether `x` is a multiple of a matrix whose entries `product` reads too few times to repay storing it."""
+    is_multiple = x.opname == "multiply" and x.ndim > 1 and not all(arg.shape for arg in x.args)
+    return is_multiple and product.size * product.args[0].shape[-1] <= 2 * x.size
 
 
 def _added_products(program: Program, uses: Counter[Var]) -> dict[Var, Var]:
