@@ -313,10 +313,10 @@ NET = network(np.random.default_rng(0), [4, 5, 3], batch=6, biased=True, soft=Tr
 ADALINE = adaline(np.random.default_rng(0), 10, 2, column=False, alpha=0.7)
 CHECKS = {
     "tanh": (OPS[np.tanh], lambda run: check_backward(run, NET, "tanh", "softmax")),
-    "sigmoid": (activations._sigmoid, lambda run: check_backward(run, NET, "sigmoid", "softmax")),
-    "relu": (activations._relu, lambda run: check_backward(run, NET, "relu", "softmax")),
+    "sigmoid": (activations.SIGMOID, lambda run: check_backward(run, NET, "sigmoid", "softmax")),
+    "relu": (activations.RELU, lambda run: check_backward(run, NET, "relu", "softmax")),
     "log": (OPS[np.log], lambda run: check_backward(run, NET, "tanh", "spelled out")),
-    "cross_entropy": (softmax._cross_entropy, lambda run: check_backward(run, NET, "tanh", "cross_entropy")),
+    "cross_entropy": (softmax.CROSS_ENTROPY, lambda run: check_backward(run, NET, "tanh", "cross_entropy")),
     "softmax": (softmax.SOFTMAX, lambda run: check_input_jacobian(run, NET)),
     "matmul": (OPS[np.matmul], lambda run: check_adaline(run, squared_error, ADALINE)),
 }

@@ -20,28 +20,28 @@ def _sigmoid_forward(x: Value) -> Value:
         return 1.0 / (np.exp(-x) + 1.0)
 
 
-_sigmoid = _activation("sigmoid", _sigmoid_forward, lambda g, y, _x: (1.0 - y) * y * g)
-_relu = _activation("relu", lambda x: np.maximum(x, 0), lambda g, y, _x: keep(g, y != 0))
-_softplus = _activation(
+SIGMOID = _activation("sigmoid", _sigmoid_forward, lambda g, y, _x: (1.0 - y) * y * g)
+RELU = _activation("relu", lambda x: np.maximum(x, 0), lambda g, y, _x: keep(g, y != 0))
+SOFTPLUS = _activation(
     "softplus",
     lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
-    lambda g, _y, x: g * apply(_sigmoid, x),
+    lambda g, _y, x: g * apply(SIGMOID, x),
 )
 
 
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(−x))."""
-    return apply(_sigmoid, floating(x))
+    return apply(SIGMOID, floating(x))
 
 
 def relu(x: Any) -> Any:
     """max(x, 0), with slope 0 at 0."""
-    return apply(_relu, x)
+    return apply(RELU, x)
 
 
 def softplus(x: Any) -> Any:
     """log(1 + exp(x)), without overflow."""
-    return apply(_softplus, floating(x))
+    return apply(SOFTPLUS, floating(x))
 
 
 def _logistic_delta(g: Value, _y: Value, x: Value, d: Value) -> Value:

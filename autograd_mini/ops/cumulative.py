@@ -20,12 +20,12 @@ def _reversed(x: Value, axis: int) -> Value:
 
 
 def _sums_to_the_end(g: Value, axis: int) -> Value:
-    return _reversed(apply(_cumsum, _reversed(g, axis), axis=axis), axis)
+    return _reversed(apply(CUMSUM, _reversed(g, axis), axis=axis), axis)
 
 
-_cumsum: Op = batched_by(
+CUMSUM: Op = batched_by(
     Op("cumsum", Kind.REARRANGEMENT, np.cumsum, (lambda g, _y, _x, axis: _sums_to_the_end(g, axis),)),
-    lambda _size, _batched, x, axis: apply(_cumsum, x, axis=axis + 1),
+    lambda _size, _batched, x, axis: apply(CUMSUM, x, axis=axis + 1),
 )
 
 
@@ -87,7 +87,7 @@ def _logaddexp_vjp(g: Value, y: Value, x: Value, axis: int) -> Value:
 
 
 _RUNNING = {
-    np.add: _cumsum,
+    np.add: CUMSUM,
     np.multiply: Op("cumprod", Kind.ALONG_AXIS, np.cumprod, (_cumprod_vjp,)),
     np.maximum: Op(
         "cummax", Kind.ALONG_AXIS, lambda x, axis: np.maximum.accumulate(x, axis), (_extreme_vjp,)

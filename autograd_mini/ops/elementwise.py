@@ -15,7 +15,7 @@ from .basic import elementwise, passes
 from .declare import Composite, array
 from .selection import Selected
 
-elementwise(np.positive, lambda g, _y, _x: g, symbol="+", forward=operator.pos)
+POSITIVE = elementwise(np.positive, lambda g, _y, _x: g, symbol="+", forward=operator.pos)
 elementwise(np.remainder, passes, lambda g, y, a, b: g * np.rint((y - a) / b), symbol="%")
 elementwise(np.square, lambda g, _y, x: g * x * 2)
 elementwise(np.sqrt, lambda g, y, _x: g / (2 * y))
@@ -42,13 +42,13 @@ def _conjugate_phase(z: Value) -> Value:
     return np.conjugate(z) / np.where(z == 0, 1, np.absolute(z))
 
 
-_sign = Op("sign", Kind.ELEMENTWISE, np.sign)
+SIGN = Op("sign", Kind.ELEMENTWISE, np.sign)
 
 
 @implements(np.sign)
 def sign(x: Value) -> Value:
     """Only the sign of a real number is without a slope."""
-    return np.conjugate(_conjugate_phase(x)) if x.dtype.kind == "c" else apply(_sign, x)
+    return np.conjugate(_conjugate_phase(x)) if x.dtype.kind == "c" else apply(SIGN, x)
 
 
 def _one_where(rare: Value, x: Value) -> Value:
@@ -68,7 +68,7 @@ def _power_by_exponent(g: Value, y: Value, x: Value, _p: Value) -> Value:
     return g * y * np.log(cast(_one_where(x == 0, x), g.dtype))  # 0ᵖ is constant
 
 
-elementwise(np.power, _power_by_base, _power_by_exponent, symbol="**", forward=operator.pow)
+POWER = elementwise(np.power, _power_by_base, _power_by_exponent, symbol="**", forward=operator.pow)
 
 
 def share_of_tie(g: Value, loses: Value, ties: Value) -> Value:
@@ -93,7 +93,7 @@ def _chosen(g: Value, mask: Value) -> Selected:
     return Selected(keep(g, mask), mask)
 
 
-_where = Op(
+WHERE = Op(
     "where",
     Kind.ELEMENTWISE,
     np.where,
@@ -108,7 +108,7 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(condition)
     if len(choices) != 2:
         raise ValueError("np.where takes a condition and two choices.")
-    return apply(_where, condition if condition.dtype == bool else condition != 0, *choices)
+    return apply(WHERE, condition if condition.dtype == bool else condition != 0, *choices)
 
 
 def _zero_unless(x: Value, mask: Value) -> Value:
@@ -118,12 +118,12 @@ def _zero_unless(x: Value, mask: Value) -> Value:
     return np.where(mask, x, x.dtype.type(0))
 
 
-_keep = Op("keep", Kind.ELEMENTWISE, _zero_unless, (lambda g, _y, _x, mask: _chosen(g, mask), None))
+KEEP = Op("keep", Kind.ELEMENTWISE, _zero_unless, (lambda g, _y, _x, mask: _chosen(g, mask), None))
 
 
 def keep(x: Value, mask: Value) -> Value:
     """`np.where(mask, x, 0)` for a boolean mask, but faster."""
-    return apply(_keep, x, mask)
+    return apply(KEEP, x, mask)
 
 
 def _astype(x: Value, dtype: np.dtype[Any]) -> Value:
@@ -157,24 +157,24 @@ def astype(x: Value, dtype: Any, copy: bool = True) -> Value:
     return _copy_of(x) if copy and out is x else out
 
 
-_copy = Composite("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
+COPY = Composite("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
 
 
 @implements(np.copy)
 def _copy_of(a: Value, order: str = "K", subok: bool = False) -> Value:
     """Values never change, so they can be shared, and their order in memory cannot be seen."""
-    return alias(apply(_copy, cast(a, a.dtype)))  # the cast makes a Python number under jit a NumPy one
+    return alias(apply(COPY, cast(a, a.dtype)))  # the cast makes a Python number under jit a NumPy one
 
 
-_real = Op("real", Kind.ELEMENTWISE, np.real, (lambda g, _y, _x: g,))
-_imag = Op("imag", Kind.ELEMENTWISE, np.imag, (lambda g, _y, _x: g * -1j,))
+REAL = Op("real", Kind.ELEMENTWISE, np.real, (lambda g, _y, _x: g,))
+IMAG = Op("imag", Kind.ELEMENTWISE, np.imag, (lambda g, _y, _x: g * -1j,))
 
 
 @implements(np.real, view=True)
 def real(val: Value) -> Value:
-    return link(apply(_real, val), val) if val.dtype.kind == "c" else val
+    return link(apply(REAL, val), val) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag, view=True)
 def imag(val: Value) -> Value:
-    return link(apply(_imag, val), val) if val.dtype.kind == "c" else np.zeros_like(val)
+    return link(apply(IMAG, val), val) if val.dtype.kind == "c" else np.zeros_like(val)

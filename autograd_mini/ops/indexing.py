@@ -104,7 +104,7 @@ class Scattered(Selected):
     def _scatter(self, values: list[Value]) -> Value:
         args = [arg for value, piece in zip(values, self.pieces) for arg in (value, *piece[3])]
         keys = tuple(len(indices) if key is None else key for _, _, key, indices in self.pieces)
-        return apply(_scatter, *args, keys=keys, shape=self.shape)
+        return apply(SCATTER, *args, keys=keys, shape=self.shape)
 
 
 def pieces_of(args: Any, keys: Any) -> list[tuple[Any, Key, tuple[Any, ...]]]:
@@ -158,10 +158,10 @@ def _scatter_batch(size: int, batched: list[bool], *args: Value, keys: Any, shap
         new_args.append(with_batch(value, flag, size))
         new_args += _batch_indices(size, list(flags), indices) if key is None else []
         new_keys.append(len(indices) + 1 if key is None else (EVERYTHING, *key))
-    return apply(_scatter, *new_args, keys=tuple(new_keys), shape=(size, *shape))
+    return apply(SCATTER, *new_args, keys=tuple(new_keys), shape=(size, *shape))
 
 
-_scatter = batched_by(
+SCATTER = batched_by(
     Op("scatter", Kind.REARRANGEMENT, _scatter_forward, (_scatter_vjp,), joint=True), _scatter_batch
 )
 

@@ -9,15 +9,17 @@ from ..array.functions import implements
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import dispatch
 from .basic import axes_of, broadcast_to, restored, total
-from .declare import Composite, array
+from .declare import array
 from .elementwise import cast, keep
 
 
-def reduction(
-    name: str, forward: Function, rule: Function | None = None, composite: bool = False
-) -> Function:
-    """Declare an op on `(x, axis, keepdims)`. The result takes any `axis` that NumPy does."""
-    op = (Composite if composite else Op)(name, Kind.REDUCTION, forward, (rule,) if rule else ())
+def reduction(name: str, forward: Function, rule: Function | None = None) -> Function:
+    """Declare an op on `(x, axis, keepdims)`, and return its `reducer`."""
+    return reducer(Op(name, Kind.REDUCTION, forward, (rule,) if rule else ()))
+
+
+def reducer(op: Op) -> Function:
+    """A function that applies a reduction, and takes any `axis` that NumPy does."""
 
     def reduce(x: Value, axis: Any = None, keepdims: bool = False) -> Value:
         return dispatch(op, (x,), {"axis": axes_of(x, axis), "keepdims": bool(keepdims)})
@@ -32,10 +34,11 @@ def _extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> V
     return ties * cast(restored(g, x.shape, axis) / total(ties, axis, True), g.dtype)
 
 
-largest = reduction("max", np.maximum.reduce, _extreme_vjp)
-smallest = reduction("min", np.minimum.reduce, _extreme_vjp)
-_all = reduction("all", np.logical_and.reduce)
-_any = reduction("any", np.logical_or.reduce)
+MAX = Op("max", Kind.REDUCTION, np.maximum.reduce, (_extreme_vjp,))
+MIN = Op("min", Kind.REDUCTION, np.minimum.reduce, (_extreme_vjp,))
+ALL = Op("all", Kind.REDUCTION, np.logical_and.reduce)
+ANY = Op("any", Kind.REDUCTION, np.logical_or.reduce)
+largest, smallest, _all, _any = map(reducer, (MAX, MIN, ALL, ANY))
 
 
 def no_positional_out(out: Any) -> None:

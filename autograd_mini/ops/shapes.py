@@ -41,7 +41,7 @@ def aligned(x: Value, ndim: int) -> Value:
     return x.reshape(x.shape[:1] + (1,) * missing + x.shape[1:]) if missing else x
 
 
-_reshape = batched_by(
+RESHAPE = batched_by(
     Op(
         "reshape",
         Kind.REARRANGEMENT,
@@ -66,7 +66,7 @@ def reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None)
         if known <= 0 or a.size % known:
             raise ValueError(f"cannot reshape shape {before} into {shape}")
         shape = tuple(a.size // known if n == -1 else n for n in shape)
-    out = apply(_reshape, a, shape=shape)
+    out = apply(RESHAPE, a, shape=shape)
     if copy:
         return out
     long_axes = [n for n in before if n != 1]
@@ -135,7 +135,7 @@ def _concatenate_batch(size: int, batched: list[bool], *parts: Value, axis: int,
     return concatenate([with_batch(part, flag, size) for part, flag in zip(parts, batched)], axis + 1)
 
 
-_concatenate = batched_by(
+CONCATENATE = batched_by(
     Op(
         "concatenate",
         Kind.REARRANGEMENT,
@@ -165,7 +165,7 @@ def concatenate(
         parts = [cast(part, dtype) for part in parts]
     axis = normalize_axis_index(axis, parts[0].ndim)
     ends = tuple(itertools.accumulate(part.shape[axis] for part in parts))
-    return apply(_concatenate, *parts, axis=axis, ends=ends)
+    return apply(CONCATENATE, *parts, axis=axis, ends=ends)
 
 
 @implements(np.stack)
@@ -176,7 +176,7 @@ def stack(arrays: Sequence[Any], axis: int = 0, **kwargs: Any) -> Value:
         raise ValueError(f"stack needs arrays of one shape, not {sorted({part.shape for part in parts})}")
     axis = normalize_axis_index(axis, len(shape) + 1)
     shape = (*shape[:axis], 1, *shape[axis:])
-    return concatenate([apply(_reshape, part, shape=shape) for part in parts], axis, **kwargs)
+    return concatenate([apply(RESHAPE, part, shape=shape) for part in parts], axis, **kwargs)
 
 
 @implements(np.shape)

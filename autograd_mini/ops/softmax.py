@@ -13,7 +13,7 @@ from .basic import restored
 from .declare import Composite, array, batched_by
 from .elementwise import cast, floating, keep
 from .kernels import add_up
-from .reductions import reduction
+from .reductions import reducer
 from .shapes import with_batch
 
 
@@ -85,7 +85,8 @@ def _logsumexp_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) ->
     return g / np.where(total == 0, 1, total) * weights
 
 
-_logsumexp = reduction("logsumexp", _logsumexp_forward, _logsumexp_vjp, composite=True)
+LOGSUMEXP = Composite("logsumexp", Kind.REDUCTION, _logsumexp_forward, (_logsumexp_vjp,))
+_logsumexp = reducer(LOGSUMEXP)
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
@@ -101,12 +102,12 @@ def _check_range(index: Value, size: int) -> Value:
         raise IndexError(f"Index {outside[0]} is outside 0..{size - 1}.") from None
 
 
-_in_range = Op("check_range", Kind.ELEMENTWISE, _check_range)
+CHECK_RANGE = Op("check_range", Kind.ELEMENTWISE, _check_range)
 
 
 def in_range(index: Any, size: int) -> Any:
     """`index`, once it is known to lie in 0..size − 1. The check also runs under `jit`."""
-    return apply(_in_range, index, size=size)
+    return apply(CHECK_RANGE, index, size=size)
 
 
 @functools.cache
@@ -115,14 +116,14 @@ def _identity(size: int) -> Value:
 
 
 def _one_hot_forward(labels: Value, classes: int, axis: int) -> Value:
-    shape, labels = labels.shape, dispatch(_in_range, (labels,), {"size": classes})
+    shape, labels = labels.shape, dispatch(CHECK_RANGE, (labels,), {"size": classes})
     if type(labels) is np.ndarray and axis == len(shape) and classes <= 128:
         return _identity(classes).take(labels, 0)
     labels = labels.reshape(shape[:axis] + (1,) + shape[axis:])
     return labels == np.arange(classes).reshape((classes,) + (1,) * (len(shape) - axis))
 
 
-_one_hot = Composite("one_hot", Kind.ALONG_AXIS, _one_hot_forward)
+ONE_HOT = Composite("one_hot", Kind.ALONG_AXIS, _one_hot_forward)
 
 
 def _cross_entropy_forward(
@@ -144,7 +145,7 @@ def _cross_entropy_by_logits(
 
 
 # The logits' rule accounts for log p too, so none flows through it. It is an argument to save recomputing it.
-_cross_entropy: Op = batched_by(
+CROSS_ENTROPY: Op = batched_by(
     Composite(
         "cross_entropy",
         Kind.OPAQUE,
@@ -158,7 +159,7 @@ _cross_entropy: Op = batched_by(
         ),
     ),
     lambda size, batched, *args, axis, divisor, classes: apply(
-        _cross_entropy,
+        CROSS_ENTROPY,
         *(with_batch(arg, flag, size) for arg, flag in zip(args, batched)),
         axis=tuple(i + 1 for i in axis),
         divisor=divisor,
@@ -192,10 +193,10 @@ def cross_entropy(logits: Any, target: Any, reduction: str = "mean", axis: int =
     elif d.dtype.kind not in "iub":
         raise TypeError(f"Class indices must be integers, not {d.dtype}. Use target.astype(int).")
     else:
-        d = dispatch(_one_hot, (d,), {"classes": classes, "axis": axis})
+        d = dispatch(ONE_HOT, (d,), {"classes": classes, "axis": axis})
     options = {
         "axis": (axis,) if reduction == "none" else tuple(range(len(shape))),
         "divisor": math.prod(shape) // classes if reduction == "mean" else 1,
         "classes": axis,
     }
-    return dispatch(_cross_entropy, (x, dispatch(LOG_SOFTMAX, (x,), {"axis": axis}), d), options)
+    return dispatch(CROSS_ENTROPY, (x, dispatch(LOG_SOFTMAX, (x,), {"axis": axis}), d), options)

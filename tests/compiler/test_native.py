@@ -139,7 +139,11 @@ class TestLoweringAndFusion:
             return (2.0**-10 * a) @ b
 
         a, b = np.full((40, 32), 2**64, "f"), np.full((32, 2), 2**64, "f")
-        assert all(store.how == "add" or store.target.buffer.size < a.size for k in fused(f, a, b) for store in k.stores)
+        assert all(
+            store.how == "add" or store.target.buffer.size < a.size
+            for k in fused(f, a, b)
+            for store in k.stores
+        )
         np.testing.assert_array_equal(native(f)(a, b), np.full((40, 2), 2.0**123))
 
     def test_only_large_products_and_unknown_ops_are_left_to_numpy(self):

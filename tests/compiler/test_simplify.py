@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from autograd_mini.core.apply import apply
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import recorded
 
 from autograd_mini import nn
 from autograd_mini.compiler import simplify
 from autograd_mini.compiler.numpy_backend import compile_program
-from autograd_mini.ops.indexing import _scatter as SCATTER
+from autograd_mini.core.tensor import apply
+from autograd_mini.ops.indexing import SCATTER
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
