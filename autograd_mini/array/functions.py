@@ -8,7 +8,7 @@ import numpy as np
 from ..core.op import FUNCTIONS, OPS, Function, Value
 from ..core.tensor import Tensor, apply, operand
 from .inputs import ConversionError, read_only
-from .layers import alias, numbers
+from .layers import alias, numbers, peek
 from .views import is_scalar, link, write
 
 F = TypeVar("F", bound=Function)
@@ -61,13 +61,17 @@ def _call_ufunc(
         )
     if others:
         raise TypeError(f"{ufunc.__name__} on Tensors does not support {', '.join(others)}=.")
-    if dtype is not None and OPS[ufunc].rules:
-        args = tuple(np.asarray(arg) if np.isscalar(arg) else operand(arg) for arg in args)
-        if not all(np.can_cast(arg.dtype, dtype, "same_kind") for arg in args):
-            raise TypeError(f"{ufunc.__name__} cannot cast its arguments to {np.dtype(dtype)}. Use astype.")
-        args = tuple(arg.astype(dtype) for arg in args)
-    result = apply(OPS[ufunc], *args)
-    return result if dtype is None else result.astype(dtype, copy=False)
+    return apply(OPS[ufunc], *(args if dtype is None else _cast_for(ufunc, args, np.dtype(dtype))))
+
+
+def _cast_for(ufunc: np.ufunc, args: tuple[Any, ...], dtype: np.dtype[Any]) -> list[Value]:
+    """`dtype=` picks the loop that a ufunc computes in, so it applies to the inputs too."""
+    values = [operand(arg) for arg in args]
+    given = [type(x) if type(x) in (int, float, complex) else np.asarray(x).dtype for x in map(peek, values)]
+    needed = ufunc.resolve_dtypes((*given, None), signature=(*[None] * ufunc.nin, dtype))
+    if dtype.kind == "b":  # nothing to convert, and a comparison takes Python integers of any size
+        return values
+    return [x.astype(to) if hasattr(x, "astype") else to.type(x) for x, to in zip(values, needed)]
 
 
 def _call_with_out(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

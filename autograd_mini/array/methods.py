@@ -17,6 +17,7 @@ from ..core.tensor import dispatch
 from .functions import call, update
 from .inputs import read_only
 from .layers import numbers, peek
+from .views import is_scalar
 
 if TYPE_CHECKING:
     from . import signatures as takes
@@ -118,7 +119,6 @@ class ArrayMethods(CoreTensor):
         )
 
     exp, log, tanh = _unary(np.exp), _unary(np.log), _unary(np.tanh)
-    conj = conjugate = _unary(np.conjugate)
     sum: takes.Sum = _method(np.sum)
     prod: takes.Sum = _method(np.prod)
     mean: takes.Mean = _method(np.mean)
@@ -211,8 +211,17 @@ class ArrayMethods(CoreTensor):
         result: Tensor = call(np.clip, (self, min, max), kwargs)
         return result
 
+    def conjugate(self) -> Tensor:
+        """As in NumPy, the method gives a real array itself, where `np.conjugate` gives a copy."""
+        return cast("Tensor", dispatch(OPS[np.conjugate], (self,)) if self.dtype.kind == "c" else self)
+
+    conj = conjugate
+
     def fill(self, value: Operand) -> None:
-        self[...] = value
+        if np.ndim(value):
+            raise ValueError("fill takes one number. To assign an array, write t[...] = values.")
+        if not is_scalar(self):  # a NumPy scalar cannot change, so its `fill` does nothing
+            self[...] = value
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
         self[...] = call(np.sort, (self, *args), kwargs)
