@@ -1,35 +1,44 @@
 """Activations that are not among the engine's own ops, and every activation as a layer."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from ..ops.activations import normal_cdf, relu, sigmoid, softplus
+from ..ops.activations import gated, normal_cdf, relu, saturated, sigmoid, softplus
 from ..ops.softmax import log_softmax, softmax
-from .inputs import Array, floating
+from .inputs import Array, floating, widened
 from .module import Module
 
 
 def gelu(x: Array, approximate: str = "none") -> Array:
     """x Φ(x), where Φ is the standard normal distribution function, or with `approximate="tanh"` nearly that."""
-    x = floating(x)
-    if approximate == "tanh":
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    if approximate != "none":
+    if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
-    return x * normal_cdf(x)
+    return _times_gate(x, normal_cdf if approximate == "none" else _tanh_gate)
+
+
+def _tanh_gate(x: Array) -> Array:
+    """(1 + tanh u) / 2 as sigmoid(2u), which keeps its tail."""
+    x = saturated(x)
+    return sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
 
 
 def silu(x: Array) -> Array:
     """x sigmoid(x)."""
+    return _times_gate(x, sigmoid)
+
+
+def _times_gate(x: Array, gate: Callable[[Array], Array]) -> Array:
     x = floating(x)
-    return x * sigmoid(x)
+    wide = widened(x)
+    return floating(gated(wide, gate(wide)), x.dtype)
 
 
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     """x where it is positive, and `negative_slope` times x elsewhere."""
     x = floating(x)
-    return np.where(x > 0, x, float(negative_slope) * x)
+    return np.where(x > 0, x, float(negative_slope) * x) if negative_slope else relu(x)
 
 
 class Identity(Module):

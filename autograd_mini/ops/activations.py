@@ -52,9 +52,14 @@ def _logistic_delta(g: Value, _y: Value, x: Value, d: Value) -> Value:
     return (nearer - d + side * tail / (tail + 1.0)) * g
 
 
+def _logistic_loss_forward(x: Value, d: Value) -> Value:
+    miss = (x > 0).astype(x.dtype) - d  # if it is 0, even an infinite logit costs nothing
+    return keep(x, miss != 0) * miss + np.log1p(np.exp(-np.abs(x)))
+
+
 _logistic_loss = _activation(
     "logistic_loss",
-    lambda x, d: np.maximum(x, 0.0) - x * d + np.log1p(np.exp(-np.abs(x))),
+    _logistic_loss_forward,
     _logistic_delta,
     lambda g, _y, x, _d: -(g * x),
 )
@@ -115,10 +120,37 @@ def _normal_cdf_forward(x: Value) -> Value:
     return np.where(x > 0, 1 - tail, tail)
 
 
-_normal_cdf = _activation(
-    "normal_cdf", _normal_cdf_forward, lambda g, _y, x: g * np.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
-)
+def _normal_cdf_slope(g: Value, _y: Value, x: Value) -> Value:
+    x = saturated(x)
+    return g * np.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
+
+
+_normal_cdf = _activation("normal_cdf", _normal_cdf_forward, _normal_cdf_slope)
 
 
 def normal_cdf(x: Any) -> Any:
     return apply(_normal_cdf, floating(x))
+
+
+_FAR = 12_000.0
+"""Beyond ±this, a sigmoid or Φ is exactly 0 or 1 in any float type, and its derivatives are exactly 0."""
+
+_saturated = _activation("saturated", lambda x: np.minimum(np.maximum(x, -_FAR), _FAR), lambda g, _y, _x: g)
+
+
+def saturated(x: Value) -> Value:
+    """`x`, made finite for a gate: a gate's 0 times an infinite x would be NaN, where the limit is 0."""
+    return apply(_saturated, x)
+
+
+_gated = _activation(
+    "gated",
+    lambda x, gate: np.maximum(x, -_FAR) * gate,
+    lambda g, _y, _x, gate: g * gate,
+    lambda g, _y, x, _gate: g * saturated(x),
+)
+
+
+def gated(x: Value, gate: Value) -> Value:
+    """x times a gate such as sigmoid(x), with the right limits at ±∞ for itself and all its derivatives."""
+    return apply(_gated, x, gate)
