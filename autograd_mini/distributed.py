@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 import autograd_mini as ag
 
-from .extras import require
-from .transforms.trees import flatten, tree_map, unflatten
+from .extend import flatten, require, tree_map, unflatten
 
 __all__ = ["value_and_grad"]
 

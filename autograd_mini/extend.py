@@ -12,7 +12,10 @@ from .core.op import Kind, Op
 from .core.tensor import Tensor as _Tensor
 from .core.tensor import apply
 from .extras import require
+from .ops import network_ops
 from .ops.declare import Composite, array, batched_by
+from .ops.elementwise import keep
+from .transforms.batching import per_example
 from .transforms.trees import flatten, leaves_like, paths, tree_map, unflatten
 
 __all__ = [
@@ -24,6 +27,9 @@ __all__ = [
     "apply",
     "array",
     "batched_by",
+    "keep",
+    "network_ops",
+    "per_example",
     # Watching or changing what the engine does
     "Mode",
     "Node",

@@ -1,7 +1,5 @@
 """Neural-network functions and layers, under PyTorch's names."""
 
-from ..ops.activations import relu, sigmoid, softplus
-from ..ops.softmax import log_softmax, logsumexp, softmax
 from . import functional as functional
 from . import init as init
 from . import utils as utils
@@ -18,7 +16,13 @@ from .activations import (
     Tanh,
     gelu,
     leaky_relu,
+    log_softmax,
+    logsumexp,
+    relu,
+    sigmoid,
     silu,
+    softmax,
+    softplus,
 )
 from .convolution import AvgPool2d, Conv2d, MaxPool2d, avg_pool2d, conv2d, max_pool2d
 from .data import Minibatches

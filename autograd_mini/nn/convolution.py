@@ -7,19 +7,20 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..ops.activations import first_maximum
-from .inputs import Array, Pair, floating, numeric, pair, whole, widened
+from ..extend import array
+from .elementwise import first_maximum
+from .inputs import Input, Output, Pair, Value, floating, pair, whole, widened
 from .layers import weight_and_bias
 from .module import Module
 
 Two = tuple[int, int]
 Margins = list[Two]  # before and after, for height and for width
-MarginMaker = Callable[[Array, int, range, int], list[Array]]  # (x, axis, positions outside x, dilation)
+MarginMaker = Callable[[Value, int, range, int], list[Value]]  # (x, axis, positions outside x, dilation)
 
 
 def _windows(
-    x: Array, kernel: Two, stride: Two, margins: Margins, dilation: Two, margin_of: MarginMaker
-) -> list[Array]:
+    x: Value, kernel: Two, stride: Two, margins: Margins, dilation: Two, margin_of: MarginMaker
+) -> list[Value]:
     """For each place in the kernel, row by row, what it sees of `x`: arrays (..., H', W', C)."""
     x = np.moveaxis(x, -3, -1)
     slices = []
@@ -36,15 +37,15 @@ def _windows(
     return [x[..., rows, columns, :] for rows in slices[0] for columns in slices[1]]
 
 
-def _filled(x: Array, axis: int, count: int, value: float) -> Array:
+def _filled(x: Value, axis: int, count: int, value: float) -> Value:
     return np.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), value, x.dtype)
 
 
-def _zeros(x: Array, axis: int, positions: range, gap: int) -> list[Array]:
+def _zeros(x: Value, axis: int, positions: range, gap: int) -> list[Value]:
     return [_filled(x, axis, len(positions), 0)]
 
 
-def _repeats(x: Array, axis: int, positions: range, gap: int) -> list[Array]:
+def _repeats(x: Value, axis: int, positions: range, gap: int) -> list[Value]:
     """Padding that repeats the nearest pixels of the same window, which changes no maximum.
 
     A padding of −inf would tie with pixels of −inf and take their gradient.
@@ -54,13 +55,13 @@ def _repeats(x: Array, axis: int, positions: range, gap: int) -> list[Array]:
     return [x[..., i : i + 1, *rest] if 0 <= i < length else _filled(x, axis, 1, -np.inf) for i in nearest]
 
 
-def _correlate(x: Array, weight: Array, stride: Two, margins: Margins, dilation: Two) -> Array:
+def _correlate(x: Value, weight: Value, stride: Two, margins: Margins, dilation: Two) -> Value:
     """One matrix product of every patch with every filter, giving (..., H', W', out)."""
     patches = np.concatenate(_windows(x, weight.shape[2:], stride, margins, dilation, _zeros), axis=-1)
     return patches @ weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
 
 
-def _images(x: Array) -> Array:
+def _images(x: Value) -> Value:
     x = floating(x)
     if x.ndim not in (3, 4):
         raise ValueError(f"Expected images of shape (N, C, H, W) or (C, H, W), not {x.shape}.")
@@ -77,16 +78,16 @@ def _margins(padding: Pair | str, kernel: Two, stride: Two, dilation: Two) -> Ma
 
 
 def conv2d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: Input,
+    weight: Input,
+    bias: Input | None = None,
     stride: Pair = 1,
     padding: Pair | str = 0,
     dilation: Pair = 1,
     groups: int = 1,
-) -> Array:
+) -> Output:
     """Cross-correlate images with `weight`, of shape (out, C / groups, kH, kW), and add `bias`."""
-    x, weight, groups = numeric(x), floating(weight), whole(groups, "groups")
+    x, weight, groups = array(x), floating(weight), whole(groups, "groups")
     x = _images(floating(x, np.result_type(x.dtype, weight.dtype)))
     if weight.ndim != 4 or x.shape[-3] != weight.shape[1] * groups or len(weight) % groups:
         raise ValueError(
@@ -108,8 +109,8 @@ def conv2d(
 
 
 def _pooled(
-    x: Array, kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, margin_of: MarginMaker
-) -> list[Array]:
+    x: Value, kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, margin_of: MarginMaker
+) -> list[Value]:
     kernel, margin = pair(kernel_size, "kernel_size"), pair(padding, "padding", least=0)
     if any(2 * n > size for n, size in zip(margin, kernel)):
         raise ValueError(f"Pooling's padding {margin} may be at most half of its kernel_size {kernel}.")
@@ -120,14 +121,14 @@ def _pooled(
 
 
 def max_pool2d(
-    x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, dilation: Pair = 1
-) -> Array:
+    x: Input, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, dilation: Pair = 1
+) -> Output:
     """The largest entry of each window, or NaN if it has one. In a tie, the first gets the gradient."""
     best, *others = _pooled(x, kernel_size, stride, padding, dilation, _repeats)
     return np.moveaxis(functools.reduce(first_maximum, others, best) if others else best.copy(), -1, -3)
 
 
-def avg_pool2d(x: Array, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Array:
+def avg_pool2d(x: Input, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> Output:
     """The mean of each window. Padding counts as zeros."""
     x = floating(x)
     windows = _pooled(widened(x), kernel_size, stride, padding, 1, _zeros)
@@ -166,7 +167,7 @@ class Conv2d(Module):
             (out_channels, in_channels // groups, *self.kernel_size), bias, dtype
         )
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         x = floating(x, self.weight.dtype)
         return conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
 
@@ -177,7 +178,7 @@ class MaxPool2d(Module):
     ) -> None:
         self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         return max_pool2d(x, self.kernel_size, self.stride, self.padding, self.dilation)
 
 
@@ -185,5 +186,5 @@ class AvgPool2d(Module):
     def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         return avg_pool2d(x, self.kernel_size, self.stride, self.padding)

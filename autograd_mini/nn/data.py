@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import Array, numeric, whole
+from ..extend import array
+from .inputs import Input, Value, whole
 from .randomness import keyed, new_key
 from .state import StateDict, matched
 
@@ -20,12 +21,12 @@ class Minibatches:
     """
 
     def __init__(
-        self, *arrays: Array, batch_size: int, shuffle: bool = True, drop_last: bool = False
+        self, *arrays: Input, batch_size: int, shuffle: bool = True, drop_last: bool = False
     ) -> None:
-        self.arrays = [numeric(array) for array in arrays]
-        lengths = {array.shape[:1] for array in self.arrays}
+        self.arrays = [array(data) for data in arrays]
+        lengths = {data.shape[:1] for data in self.arrays}
         if len(lengths) != 1 or () in lengths:
-            shapes = [array.shape for array in self.arrays]
+            shapes = [data.shape for data in self.arrays]
             raise ValueError(f"Minibatches needs arrays with the same number of rows, not shapes {shapes}.")
         self.rows = len(self.arrays[0])
         self.batch_size, self.shuffle, self.drop_last = whole(batch_size, "batch_size"), shuffle, drop_last
@@ -36,7 +37,7 @@ class Minibatches:
     def __len__(self) -> int:
         return self.rows // self.batch_size if self.drop_last else -(-self.rows // self.batch_size)
 
-    def __iter__(self) -> Iterator[tuple[Array, ...]]:
+    def __iter__(self) -> Iterator[tuple[Value, ...]]:
         epoch, first = divmod(self._given, len(self))
         if first and not self._resuming:  # the last loop was left early
             epoch, first = epoch + 1, 0
@@ -45,7 +46,7 @@ class Minibatches:
         for batch in range(first, len(self)):
             self._given = epoch * len(self) + batch + 1
             rows = order[batch * self.batch_size : (batch + 1) * self.batch_size]
-            yield tuple(array[rows] for array in self.arrays)
+            yield tuple(data[rows] for data in self.arrays)
 
     def state_dict(self) -> StateDict:
         state = {"key": self._key, "given": self._given, "layout": [self.rows, self.batch_size, len(self)]}

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import Tensor
-from ..extras import require
+from ..extend import require
 from .state import StateDict, assign, check_names, fitted
 
 VERSIONS = ("1", "2")

@@ -5,13 +5,10 @@ Three of them differ from those in `nn`, so that they never silently read anothe
 
 import numpy as np
 
-from ..ops import softmax as _softmax
-from ..ops.activations import relu, sigmoid, softplus
-from ..ops.softmax import logsumexp
-from . import losses
-from .activations import gelu, leaky_relu, silu, stated_axis
+from . import activations, losses
+from .activations import gelu, leaky_relu, logsumexp, relu, sigmoid, silu, softplus, stated_axis
 from .convolution import avg_pool2d, conv2d, max_pool2d
-from .inputs import Array
+from .inputs import Input, Output
 from .layers import linear
 from .losses import binary_cross_entropy_with_logits, mse_loss
 
@@ -35,26 +32,26 @@ __all__ = [
 ]
 
 
-def softmax(x: Array, axis: int | None = None, *, dim: int | None = None) -> Array:
+def softmax(x: Input, axis: int | None = None, *, dim: int | None = None) -> Output:
     """`nn.softmax`, which needs to be told the axis if `x` has more than two."""
-    return _softmax.softmax(x, stated_axis(x, axis if dim is None else dim))
+    return activations.softmax(x, stated_axis(x, axis if dim is None else dim))
 
 
-def log_softmax(x: Array, axis: int | None = None, *, dim: int | None = None) -> Array:
+def log_softmax(x: Input, axis: int | None = None, *, dim: int | None = None) -> Output:
     """`nn.log_softmax`, which needs to be told the axis if `x` has more than two."""
-    return _softmax.log_softmax(x, stated_axis(x, axis if dim is None else dim))
+    return activations.log_softmax(x, stated_axis(x, axis if dim is None else dim))
 
 
 def cross_entropy(
-    logits: Array,
-    target: Array,
+    logits: Input,
+    target: Input,
     reduction: str = "mean",
     axis: int | None = None,
     *,
-    weight: Array = None,
+    weight: Input | None = None,
     ignore_index: int | None = -100,
     label_smoothing: float = 0.0,
-) -> Array:
+) -> Output:
     """`nn.cross_entropy`, with the classes on axis 1 or on the last, whichever alone fits the target's shape."""
     if axis is None:
         axis = _class_axis(np.shape(logits), np.shape(target))

@@ -3,11 +3,11 @@
 import math
 
 from .. import Tensor, no_grad
-from .inputs import Array
+from .inputs import Input
 from .randomness import generator
 
 
-def constant_(tensor: Tensor, val: Array) -> Tensor:
+def constant_(tensor: Tensor, val: Input) -> Tensor:
     with no_grad():
         tensor[...] = val
     return tensor

@@ -1,29 +1,27 @@
 """Checks on what layers and losses are given."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import Tensor
+from ..extend import array
 
-Array: TypeAlias = Any
-"""A Tensor or an ndarray or, as an argument, anything that converts to one."""
+Input: TypeAlias = Tensor | ArrayLike
+Output: TypeAlias = Tensor | Any
+"""A Tensor if any argument is one, and otherwise an array. A type checker cannot tell which, since NumPy's
+annotations call `np.tanh(t)` an array. So it checks the result as a Tensor, and lets it pass for an array."""
+Value: TypeAlias = Any
+"""An input once it is converted: a Tensor or an array, for NumPy spelling to run on."""
 Pair: TypeAlias = int | tuple[int, int]
 
 
-def numeric(x: Array) -> Array:
-    if isinstance(x, Tensor | np.floating):
-        return x
-    if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.dtype.isnative:
-        return x
-    return Tensor(x).numpy()  # which converts lists, frames and the like, or says why not
-
-
-def floating(x: Array, dtype: DTypeLike | None = None) -> Array:
-    """`x` in `dtype`: by default its own, or float64 for integers."""
-    x = numeric(x)
+def floating(data: Input, dtype: DTypeLike | None = None) -> Value:
+    """`data` in `dtype`: by default its own, or float64 for integers."""
+    x = array(data)
     if x.dtype.kind == "c":
         raise TypeError(f"Layers and losses take real numbers, not {x.dtype}.")
     if dtype is None:
@@ -36,9 +34,15 @@ def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float32)
 
 
-def widened(x: Array) -> Array:
+def widened(x: Value) -> Value:
     """`x`, which is floating-point, in its working dtype."""
     return x.astype(working_dtype(x.dtype)) if x.dtype == np.float16 else x
+
+
+def in_working_dtype(function: Callable[..., Value], data: Input, *args: object) -> Value:
+    """`function(data, *args)`, rounded only at the end if `data` is float16."""
+    x = array(data)
+    return function(widened(x), *args).astype(x.dtype) if x.dtype == np.float16 else function(x, *args)
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
@@ -54,7 +58,7 @@ def whole(value: int, name: str, least: int = 1) -> int:
     return operator.index(value)
 
 
-def pair(value: Any, name: str, least: int = 1) -> tuple[int, int]:
+def pair(value: Pair, name: str, least: int = 1) -> tuple[int, int]:
     """One setting for height and width, or one for each."""
     values = tuple(value) if np.iterable(value) else (value, value)
     if len(values) != 2:

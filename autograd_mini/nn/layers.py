@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from ..ops.softmax import in_range
-from .inputs import Array, float_dtype, floating, numeric, whole
+from ..extend import array, network_ops
+from .inputs import Input, Output, float_dtype, floating, whole
 from .module import Module, Parameter
 from .randomness import generator
 
@@ -21,9 +21,9 @@ def weight_and_bias(
     return weight, Parameter(generator.uniform(-bound, bound, shape[0]), dtype=dtype) if bias else None
 
 
-def linear(x: Array, weight: Array, bias: Array = None) -> Array:
+def linear(x: Input, weight: Input, bias: Input | None = None) -> Output:
     """x Wᵀ + b, over the last axis of `x`."""
-    x, weight = numeric(x), numeric(weight)
+    x, weight = array(x), array(weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ValueError(
             f"An input of shape {x.shape} does not fit a weight (out_features, in_features) of {weight.shape}."
@@ -42,7 +42,7 @@ class Linear(Module):
         self.out_features = whole(out_features, "out_features")
         self.weight, self.bias = weight_and_bias((self.out_features, self.in_features), bias, dtype)
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         return linear(floating(x, self.weight.dtype), self.weight, self.bias)
 
 
@@ -66,11 +66,11 @@ class Embedding(Module):
         self.padding_idx = padding_idx
         self.weight = Parameter(rows, dtype=float_dtype(dtype))
 
-    def forward(self, indices: Array) -> Array:
-        indices = numeric(indices)
+    def forward(self, indices: Input) -> Output:
+        indices = array(indices)
         if indices.dtype.kind not in "iu":
             raise TypeError(f"Embedding takes integer indices, not {indices.dtype}.")
-        rows = self.weight[in_range(indices, len(self.weight))]
+        rows = self.weight[network_ops.in_range(indices, len(self.weight))]
         if self.padding_idx is None:
             return rows
         return np.where(indices[..., None] == self.padding_idx, rows.detach(), rows)
@@ -82,8 +82,8 @@ class Flatten(Module):
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
 
-    def forward(self, x: Array) -> Array:
-        x = numeric(x)
+    def forward(self, x: Input) -> Output:
+        x = array(x)
         start, end = (
             normalize_axis_index(self.start_dim, x.ndim),
             normalize_axis_index(self.end_dim, x.ndim) + 1,

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..ops import softmax
-from ..ops.activations import logistic_loss
-from .inputs import Array, floating, numeric, widened
+from ..extend import array, network_ops
+from .elementwise import logistic_loss
+from .inputs import Input, Output, Value, floating, widened
 from .module import Buffer, Module
 
 
-def _target_for(prediction: Array, target: Array) -> Array:
+def _target_for(prediction: Value, target: Value) -> Value:
     target = floating(target, prediction.dtype)
     if target.shape != prediction.shape:
         raise ValueError(
@@ -26,12 +26,12 @@ def _check_reduction(reduction: str) -> None:
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
 
 
-def _reduced(losses: Array, reduction: str) -> Array:
+def _reduced(losses: Value, reduction: str) -> Value:
     _check_reduction(reduction)
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
-def mse_loss(prediction: Array, target: Array, reduction: str = "mean") -> Array:
+def mse_loss(prediction: Input, target: Input, reduction: str = "mean") -> Output:
     """(prediction − target)²."""
     prediction = floating(prediction)
     x = widened(prediction)
@@ -39,8 +39,13 @@ def mse_loss(prediction: Array, target: Array, reduction: str = "mean") -> Array
 
 
 def binary_cross_entropy_with_logits(
-    logits: Array, target: Array, reduction: str = "mean", *, weight: Array = None, pos_weight: Array = None
-) -> Array:
+    logits: Input,
+    target: Input,
+    reduction: str = "mean",
+    *,
+    weight: Input | None = None,
+    pos_weight: Input | None = None,
+) -> Output:
     """−weight · (pos_weight · d log p + (1 − d) log(1 − p)) with p = sigmoid(logits), for logits of any size."""
     logits = floating(logits)
     x = widened(logits)
@@ -55,28 +60,28 @@ def binary_cross_entropy_with_logits(
     return floating(_reduced(losses, reduction), logits.dtype)
 
 
-def _weights_for(x: Array, weight: Array, name: str) -> Array:
+def _weights_for(x: Value, weight: Value, name: str) -> Value:
     weight = floating(weight, x.dtype)
     if weight.ndim > x.ndim or any(n not in (1, m) for n, m in zip(weight.shape[::-1], x.shape[::-1])):
         raise ValueError(f"{name} of shape {weight.shape} does not broadcast to the logits' {x.shape}.")
     return weight
 
 
-def _weighted(weight: Array, losses: Array) -> Array:
+def _weighted(weight: Value, losses: Value) -> Value:
     """Their product, where an infinite loss of no weight counts for nothing."""
     return weight * np.where((weight == 0) & (losses == np.inf), 0, losses)
 
 
 def cross_entropy(
-    logits: Array,
-    target: Array,
+    logits: Input,
+    target: Input,
     reduction: str = "mean",
     axis: int = -1,
     *,
-    weight: Array = None,
+    weight: Input | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
-) -> Array:
+) -> Output:
     """C = −Σᵢ dᵢ log pᵢ with p = softmax(logits), whose gradient is δ = p Σd − d.
 
     `target` is class indices, or weights d shaped like the logits. As in PyTorch, `label_smoothing` spreads that
@@ -86,7 +91,7 @@ def cross_entropy(
     _check_reduction(reduction)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
-    logits, target = floating(logits), numeric(target)
+    logits, target = floating(logits), array(target)
     x, axis = widened(logits), normalize_axis_index(axis, logits.ndim)
     classes = x.shape[axis]
     if classes < 2:
@@ -103,7 +108,7 @@ def cross_entropy(
         if ignore_index is not None and ignore_index >= 0:
             raise ValueError("ignore_index needs a target of class indices, not one shaped like the logits.")
         d = _adjusted(floating(target, x.dtype), axis, weight, float(label_smoothing))
-        loss = softmax.cross_entropy(x, d, reduction, axis)
+        loss = network_ops.cross_entropy(x, d, reduction, axis)
     elif target.shape != x.shape[:axis] + x.shape[axis + 1 :]:
         raise ValueError(
             f"A target of shape {target.shape} is neither class indices nor weights for logits {x.shape}."
@@ -111,36 +116,36 @@ def cross_entropy(
     elif target.dtype.kind not in "iub":
         raise TypeError(f"Class indices must be integers, not {target.dtype}. Use target.astype(int).")
     elif weight is None and ignore_index is None and not label_smoothing:
-        loss = softmax.cross_entropy(x, target, reduction, axis)
+        loss = network_ops.cross_entropy(x, target, reduction, axis)
     else:
         losses, weights = _losses_and_weights(x, target, axis, weight, ignore_index, float(label_smoothing))
         loss = losses.sum() / weights.sum() if reduction == "mean" else _reduced(losses, reduction)
     return loss if x is logits else loss.astype(logits.dtype)
 
 
-def _along(vector: Array, axis: int, ndim: int) -> Array:
+def _along(vector: Value, axis: int, ndim: int) -> Value:
     return vector.reshape(-1, *[1] * (ndim - axis - 1))
 
 
-def _adjusted(d: Array, axis: int, weight: Array, smoothing: float) -> Array:
+def _adjusted(d: Value, axis: int, weight: Value, smoothing: float) -> Value:
     if smoothing:
         d = (1 - smoothing) * d + smoothing / d.shape[axis]
     return d if weight is None else d * _along(weight, axis, d.ndim)
 
 
 def _losses_and_weights(
-    x: Array, labels: Array, axis: int, weight: Array, ignore_index: int | None, smoothing: float
-) -> tuple[Array, Array]:
+    x: Value, labels: Value, axis: int, weight: Value, ignore_index: int | None, smoothing: float
+) -> tuple[Value, Value]:
     """Each example's loss, and what it counts for in a mean."""
     labels = labels.astype(np.int64)
     counted = np.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
     labels = np.where(counted, labels, 0)
     if weight is None and not smoothing:
-        losses, weights = softmax.cross_entropy(x, labels, "none", axis), counted.astype(x.dtype)
+        losses, weights = network_ops.cross_entropy(x, labels, "none", axis), counted.astype(x.dtype)
     else:
         classes = _along(np.arange(x.shape[axis]), axis, x.ndim)
-        hot = (np.expand_dims(softmax.in_range(labels, classes.size), axis) == classes).astype(x.dtype)
-        losses = softmax.cross_entropy(x, _adjusted(hot, axis, weight, smoothing), "none", axis)
+        hot = (np.expand_dims(network_ops.in_range(labels, classes.size), axis) == classes).astype(x.dtype)
+        losses = network_ops.cross_entropy(x, _adjusted(hot, axis, weight, smoothing), "none", axis)
         weights = _adjusted(hot, axis, weight, 0).sum(axis) * counted
     return np.where(counted, losses, 0), weights
 
@@ -149,19 +154,21 @@ class MSELoss(Module):
     def __init__(self, *, reduction: str = "mean") -> None:
         self.reduction = reduction
 
-    def forward(self, prediction: Array, target: Array) -> Array:
+    def forward(self, prediction: Input, target: Input) -> Output:
         return mse_loss(prediction, target, self.reduction)
 
 
-def _buffer(weight: Array) -> Buffer | None:
+def _buffer(weight: Value) -> Buffer | None:
     return None if weight is None else Buffer(floating(weight))
 
 
 class BCEWithLogitsLoss(Module):
-    def __init__(self, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None) -> None:
+    def __init__(
+        self, weight: Input | None = None, *, reduction: str = "mean", pos_weight: Input | None = None
+    ) -> None:
         self.weight, self.pos_weight, self.reduction = _buffer(weight), _buffer(pos_weight), reduction
 
-    def forward(self, logits: Array, target: Array) -> Array:
+    def forward(self, logits: Input, target: Input) -> Output:
         return binary_cross_entropy_with_logits(
             logits, target, self.reduction, weight=self.weight, pos_weight=self.pos_weight
         )
@@ -172,7 +179,7 @@ class CrossEntropyLoss(Module):
 
     def __init__(
         self,
-        weight: Array = None,
+        weight: Input | None = None,
         *,
         ignore_index: int | None = -100,
         reduction: str = "mean",
@@ -181,7 +188,7 @@ class CrossEntropyLoss(Module):
         self.weight, self.ignore_index = _buffer(weight), ignore_index
         self.reduction, self.label_smoothing = reduction, label_smoothing
 
-    def forward(self, logits: Array, target: Array) -> Array:
+    def forward(self, logits: Input, target: Input) -> Output:
         return cross_entropy(
             logits,
             target,

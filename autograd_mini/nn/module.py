@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .. import Tensor, no_grad
-from .inputs import Array
+from .inputs import Input
 from .randomness import Stream
 from .state import StateDict, assign, check_names, fitted, is_optional, zero_grad
 
@@ -16,7 +16,7 @@ class Parameter(Tensor):
     """A copy of `data` that a Module trains and saves. It stays a parameter when frozen."""
 
     def __init__(
-        self, data: Array, requires_grad: bool = True, dtype: DTypeLike | None = None, name: str | None = None
+        self, data: Input, requires_grad: bool = True, dtype: DTypeLike | None = None, name: str | None = None
     ) -> None:
         with no_grad():
             super().__init__(data, requires_grad, dtype, name)
@@ -53,7 +53,7 @@ class Module:
 
     forward: Callable[..., Any] = _no_forward
 
-    def register_buffer(self, name: str, tensor: Array, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: Input, persistent: bool = True) -> None:
         """`self.name = Buffer(tensor)`, or a plain Tensor if it is not to be saved."""
         super().__setattr__(name, Buffer(tensor) if persistent else Tensor(tensor))
 

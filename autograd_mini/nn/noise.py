@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .inputs import Array, float_dtype, floating, whole, working_dtype
+from .inputs import Input, Output, Value, float_dtype, floating, whole, working_dtype
 from .module import IncompatibleKeys, Module
 from .randomness import Sampler, Shape, Stream, new_key
 from .state import check_names
@@ -35,7 +35,7 @@ class Dropout(Module):
         self.p = p
         self.stream = Stream(new_key())
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         x, kept = floating(x), 1 - float(self.p)
         if not self.training or kept == 1:
             return x
@@ -56,22 +56,22 @@ class Generator(Module):
         self.stream = Stream(int(key))
 
     def normal(
-        self, loc: Array = 0.0, scale: Array = 1.0, size: Size = None, *, dtype: DTypeLike | None = None
-    ) -> Array:
+        self, loc: Input = 0.0, scale: Input = 1.0, size: Size = None, *, dtype: DTypeLike | None = None
+    ) -> Output:
         """loc + scale · ε, where ε is standard normal."""
         noise, loc, scale, dtype = self._noise(_normal, loc, scale, size, dtype)
         return floating(loc + scale * noise, dtype)
 
     def uniform(
-        self, low: Array = 0.0, high: Array = 1.0, size: Size = None, *, dtype: DTypeLike | None = None
-    ) -> Array:
+        self, low: Input = 0.0, high: Input = 1.0, size: Size = None, *, dtype: DTypeLike | None = None
+    ) -> Output:
         """low + (high − low) · u, where u is uniform on [0, 1)."""
         noise, low, high, dtype = self._noise(_uniform, low, high, size, dtype)
         return floating(low + (high - low) * noise, dtype)
 
     def _noise(
-        self, sample: Sampler, first: Array, second: Array, size: Size, dtype: DTypeLike | None
-    ) -> tuple[Array, Array, Array, np.dtype[Any]]:
+        self, sample: Sampler, first: Value, second: Value, size: Size, dtype: DTypeLike | None
+    ) -> tuple[Value, Value, Value, np.dtype[Any]]:
         """Standard noise that fits a distribution's two parameters, those parameters, and the result's dtype."""
         first, second = (x if type(x) in (int, float) else floating(x) for x in (first, second))
         dtype = float_dtype(np.result_type(first, second, 0.0) if dtype is None else dtype)

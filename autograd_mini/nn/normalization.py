@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import Tensor, no_grad
-from .inputs import Array, float_dtype, floating, whole, widened, working_dtype
+from .inputs import Input, Output, Value, float_dtype, floating, whole, widened, working_dtype
 from .module import Buffer, Module, Parameter
 from .state import assign
 
 
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+def _moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
     """The mean, the deviations from it, and their mean square."""
     mean = x.mean(axes, keepdims=True)
     deviations = x - mean
     return mean, deviations, (deviations * deviations).mean(axes, keepdims=True)
 
 
-def _inverse_root(variance: Array) -> Array:
+def _inverse_root(variance: Value) -> Value:
     """1 / √variance, written so that a variance that overflowed gives NaN and not an output of zeros."""
     return np.sqrt(variance) / variance
 
@@ -41,7 +41,7 @@ class LayerNorm(Module):
         self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
         self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         x, shape = floating(x, None if self.weight is None else self.weight.dtype), self.normalized_shape
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"LayerNorm needs an input whose shape ends with {shape}, not {x.shape}.")
@@ -80,7 +80,7 @@ class BatchNorm(Module):
         self.running_mean, self.running_var = Buffer(zeros), Buffer(ones)
         self.num_batches_tracked = Buffer(0, dtype=np.int64)
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Input) -> Output:
         x = widened(floating(x, self.dtype))
         if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise ValueError(
@@ -102,7 +102,7 @@ class BatchNorm(Module):
         y = deviations * (scale if self.weight is None else scale * self.weight.reshape(channels))
         return floating(y if self.bias is None else y + self.bias.reshape(channels), self.dtype)
 
-    def _track(self, mean: Array, variance: Array, count: int) -> None:
+    def _track(self, mean: Value, variance: Value, count: int) -> None:
         with no_grad():
             batches = self.num_batches_tracked + 1
             share = (1 / batches).astype(mean.dtype) if self.momentum is None else float(self.momentum)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import Tensor, defop
+from ..extend import per_example
 
 Shape = tuple[int, ...]
 Sampler = Callable[[np.random.Generator, Shape, Any], ArrayLike]
@@ -41,7 +42,9 @@ class Stream(Tensor):
 
     def draw(self, sample: Sampler, shape: Shape, setting: object) -> Tensor:
         """`sample(rng, shape, setting)` with a NumPy generator that no other draw has had."""
-        values: Tensor = _draw(self, sample=sample, shape=shape, setting=setting)
+        values: Tensor = per_example(
+            lambda sizes: _draw(self, sample=sample, shape=sizes + shape, setting=setting)
+        )
         self[...] = self + np.array([0, 1])
         return values
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import Tensor
-from .inputs import Array, widened, working_dtype
+from .inputs import Output, Value, widened, working_dtype
 
 
 def _with_gradients(parameters: Tensor | Iterable[Tensor], limit: float) -> list[Tensor]:
@@ -17,14 +17,14 @@ def _with_gradients(parameters: Tensor | Iterable[Tensor], limit: float) -> list
     return [p for p in distinct.values() if p.grad is not None]
 
 
-def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0) -> Array:
+def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0) -> Output:
     """Scale all gradients alike so that their joint norm is at most `max_norm`. Return the norm they had."""
     if not norm_type > 0:
         raise ValueError(f"norm_type must be positive, not {norm_type}.")
     clipped = _with_gradients(parameters, max_norm)
     # In float64 and in units of the largest entry, since the powers of an exploding gradient would overflow.
     sizes = [np.abs(p.grad).astype(float) for p in clipped]
-    norm: Array = functools.reduce(np.maximum, (size.max(initial=0) for size in sizes), np.float64(0))
+    norm: Value = functools.reduce(np.maximum, (size.max(initial=0) for size in sizes), np.float64(0))
     if norm_type < math.inf:
         unit = np.where((norm > 0) & (norm < math.inf), norm, 1)
         norm = unit * sum(np.sum((size / unit) ** norm_type) for size in sizes) ** (1 / norm_type)

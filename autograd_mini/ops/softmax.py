@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import apply, dispatch
 from .basic import restored
-from .declare import Composite, array, batched_by
-from .elementwise import cast, floating, keep
+from .declare import Composite, batched_by
+from .elementwise import floating, keep
 from .kernels import add_up
 from .reductions import reducer
 from .shapes import with_batch
@@ -54,16 +54,16 @@ LOG_SOFTMAX = _along_axis(
 )
 
 
-def softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
-    """pᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), without overflow. `dim` is PyTorch's name for `axis`."""
+def softmax(x: Any, axis: int = -1) -> Any:
+    """pᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), without overflow."""
     x = floating(x)
-    return apply(SOFTMAX, x, axis=normalize_axis_index(axis if dim is None else dim, x.ndim))
+    return apply(SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
 
 
-def log_softmax(x: Any, axis: int = -1, *, dim: int | None = None) -> Any:
+def log_softmax(x: Any, axis: int = -1) -> Any:
     """log pᵢ = xᵢ − log Σⱼ exp(xⱼ), finite even where p rounds to 0."""
     x = floating(x)
-    return apply(LOG_SOFTMAX, x, axis=normalize_axis_index(axis if dim is None else dim, x.ndim))
+    return apply(LOG_SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
 
 
 def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -168,35 +168,17 @@ CROSS_ENTROPY: Op = batched_by(
 )
 
 
-def cross_entropy(logits: Any, target: Any, reduction: str = "mean", axis: int = -1) -> Any:
-    """C = −Σᵢ dᵢ log pᵢ with p = softmax(logits), whose gradient is δ = p Σd − d.
+def cross_entropy(logits: Value, target: Value, reduction: str, axis: int) -> Value:
+    """C = −Σᵢ dᵢ log pᵢ with p = softmax(logits), whose gradient is δ = p Σd − d. `nn` checks the arguments.
 
-    `target` is class indices, or weights d shaped like the logits. `reduction` is "mean", "sum" or "none",
-    over the examples.
+    `target` is weights d with the logits' shape and dtype, or class indices. `axis` is not negative.
     """
-    x, d = floating(logits), array(target)
-    shape = x.shape
-    axis = normalize_axis_index(axis, len(shape))
-    classes = shape[axis]
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
-    if classes < 2:
-        raise ValueError(
-            f"The class axis has length {classes}, so the loss is constant. Use a binary cross-entropy."
-        )
-    if d.shape == shape:
-        d = cast(d, x.dtype)
-    elif d.shape != shape[:axis] + shape[axis + 1 :]:
-        raise ValueError(
-            f"A target of shape {d.shape} is neither class indices nor weights for logits {shape}."
-        )
-    elif d.dtype.kind not in "iub":
-        raise TypeError(f"Class indices must be integers, not {d.dtype}. Use target.astype(int).")
-    else:
-        d = dispatch(ONE_HOT, (d,), {"classes": classes, "axis": axis})
+    x, d, shape = logits, target, logits.shape  # `source` and `explain` print these names
+    if d.shape != shape:
+        d = dispatch(ONE_HOT, (d,), {"classes": shape[axis], "axis": axis})
     options = {
         "axis": (axis,) if reduction == "none" else tuple(range(len(shape))),
-        "divisor": math.prod(shape) // classes if reduction == "mean" else 1,
+        "divisor": math.prod(shape) // shape[axis] if reduction == "mean" else 1,
         "classes": axis,
     }
     return dispatch(CROSS_ENTROPY, (x, dispatch(LOG_SOFTMAX, (x,), {"axis": axis}), d), options)

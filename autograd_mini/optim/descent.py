@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import Tensor, no_grad, value_and_grad
+from ..extend import flatten, tree_map, unflatten
 from ..nn.inputs import widened
-from ..transforms.trees import flatten, tree_map, unflatten
 
 
 class Descent(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import Tensor, no_grad
-from ..nn.inputs import Array, widened, working_dtype
+from ..nn.inputs import Value, widened, working_dtype
 from ..nn.state import StateDict, assign, matched, zero_grad
 
 State = dict[str, Tensor]
@@ -74,7 +74,7 @@ class Optimizer:
     def _new_state(self, p: Tensor) -> State:
         raise NotImplementedError
 
-    def _update(self, p: Tensor, g: Array, state: State, **settings: Any) -> list[tuple[Tensor, Array]]:
+    def _update(self, p: Tensor, g: Value, state: State, **settings: Any) -> list[tuple[Tensor, Value]]:
         """The next value of `p` and of each part of its state, worked out in the dtype of the gradient `g`.
 
         That is float32 if `p` is float16. `settings["lr"]` is a float64 Tensor.
@@ -173,7 +173,7 @@ class SGD(Optimizer):
     def _new_state(self, p: Tensor) -> State:
         return {"momentum_buffer": _zeros(p)}
 
-    def _update(self, p: Tensor, g: Array, state: State, **settings: Any) -> list[tuple[Tensor, Array]]:
+    def _update(self, p: Tensor, g: Value, state: State, **settings: Any) -> list[tuple[Tensor, Value]]:
         momentum, updates = settings["momentum"], []
         if settings["weight_decay"]:
             g = g + settings["weight_decay"] * widened(p)
@@ -205,7 +205,7 @@ class Adam(Optimizer):
     def _new_state(self, p: Tensor) -> State:
         return {"step": Tensor(0.0), "exp_avg": _zeros(p), "exp_avg_sq": _zeros(p)}
 
-    def _update(self, p: Tensor, g: Array, state: State, **settings: Any) -> list[tuple[Tensor, Array]]:
+    def _update(self, p: Tensor, g: Value, state: State, **settings: Any) -> list[tuple[Tensor, Value]]:
         lr, (beta1, beta2), decay, w = settings["lr"], settings["betas"], settings["weight_decay"], p
         if decay and self._decoupled:
             w = p * (1 - lr * decay).astype(g.dtype)

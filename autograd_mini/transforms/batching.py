@@ -1,6 +1,6 @@
 """`vmap`: run a function on a whole batch at once, by giving each op one more axis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from ..array.gradients import unshared_result
 from ..array.inputs import ConversionError
 from ..array.layers import live
+from ..array.modes import using
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
-from ..core.op import Function, Kind, Op, Value
+from ..core.modes import Mode, current_context
+from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import apply, wrap
 from ..ops.declare import BATCH_RULES, array
 from ..ops.several import EXAMPLE_OF_BUNDLE, STACK_BUNDLES, Bundle
@@ -76,6 +78,25 @@ class Batch(Scope):
         )
 
 
+class _Mapping(Mode):
+    """Says that the running code is inside a `vmap`. Like any mode, it makes a compiled function run its Python."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+
+def per_example(make: Callable[[Shape], Value]) -> Value:
+    """A value that differs between the examples of each `vmap` around this call, as random numbers must.
+
+    `make(sizes)` returns an array whose first axes have those sizes: one for each `vmap`, the outermost first.
+    """
+    batches = [mode.batch for mode in current_context().modes if isinstance(mode, _Mapping)]
+    value = make(tuple(batch.size for batch in batches))
+    for batch in batches:
+        value = batch.wrap(value)
+    return value
+
+
 def _example(batch: Value, index: int) -> Value:
     return apply(EXAMPLE_OF_BUNDLE, batch, index=index) if batch.dtype == Bundle.dtype else batch[index]
 
@@ -135,7 +156,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 ):  # not mapped, but a Tensor all the same, so that a batch can index it
                     leaves[i] = StandIn(leaf)
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
-            outputs, out_structure = flatten(f(*unflatten(structure, leaves), **kwargs))
+            with using(_Mapping(batch)):
+                outputs, out_structure = flatten(f(*unflatten(structure, leaves), **kwargs))
             if any(tensor._node is not node for tensor, node in given.values()):
                 raise RuntimeError("A mapped argument cannot be written to. Start with `x = x.copy()`.")
             places = _axis_of_each_leaf(out_axes, out_structure, "out_axes")

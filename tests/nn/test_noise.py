@@ -95,3 +95,35 @@ def test_a_generator_goes_on_where_it_was_saved_or_pickled(tmp_path):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+MAPPINGS = {
+    "vmap": lambda f: ag.vmap(f),
+    "nested": lambda f: lambda x: ag.vmap(ag.vmap(f))(x.reshape(2, 3, -1)),
+    "jit outside": lambda f: ag.jit(ag.vmap(f)),
+    "jit inside": lambda f: ag.vmap(ag.jit(f)),
+    "jit that is given no batch": lambda f: ag.vmap(lambda _: ag.jit(f)(ONES)),
+    "grad inside": lambda f: ag.vmap(ag.elementwise_grad(f)),
+    "grad outside": lambda f: ag.elementwise_grad(ag.vmap(f)),
+    "checkpoint": lambda f: ag.vmap(ag.elementwise_grad(ag.checkpoint(f))),
+    "all": lambda f: ag.jit(lambda x: ag.vmap(ag.elementwise_grad(ag.vmap(ag.jit(f))))(x.reshape(2, 3, -1))),
+}
+
+
+@pytest.mark.parametrize("name", MAPPINGS)
+def test_each_example_under_vmap_has_noise_of_its_own(name, backend):
+    def draws(mapping):
+        nn.seed(0)
+        drop, rng = nn.Dropout(), nn.Generator()
+        mapped = [mapping(f) for f in (drop, lambda x: x * rng.normal(size=x.shape))]
+        return [np.reshape(np.asarray(f(np.ones((6, ONES.size)))), (6, -1)) for f in mapped * 2]
+
+    actual = draws(MAPPINGS[name])
+    assert_independent(actual)
+    np.testing.assert_array_equal(actual, draws(lambda f: f))  # which is the same as one call on the batch
+
+
+def test_a_function_compiled_outside_vmap_does_not_share_its_noise_inside(backend):
+    rng = nn.Generator(0)
+    noise = ag.jit(lambda: rng.normal(ONES))
+    assert_independent([noise(), noise(), *ag.vmap(lambda _: noise())(np.ones(3)), noise()])

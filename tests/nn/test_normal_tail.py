@@ -5,7 +5,7 @@ from decimal import Decimal, localcontext
 
 import pytest
 
-from autograd_mini.ops.activations import TAIL_POLYNOMIALS
+from autograd_mini.nn.elementwise import TAIL_POLYNOMIALS
 
 
 def pi():
