@@ -5,7 +5,7 @@ import itertools
 import pickle
 import uuid
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,10 +15,15 @@ import autograd_mini as ag
 
 from .extend import flatten, require, tree_map, unflatten
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 __all__ = ["value_and_grad"]
 
 
-def value_and_grad(f: Callable[..., Any], shards: Iterable[Any], client: Any) -> Callable[[Any], Any]:
+def value_and_grad(
+    f: Callable[..., object], shards: Iterable[object], client: "Client"
+) -> Callable[[Any], tuple[np.floating[Any], Any]]:
     """A function of `params` giving the sum of `f(params, *shard)` over `shards`, and its gradient.
 
     A shard is a tuple of arrays. A Dask future or delayed object may stand for a shard or for an array in

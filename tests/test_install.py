@@ -57,6 +57,15 @@ print(ag.explain, ag.source, ag.draw, ag.detect_anomaly, ag.testing.gradcheck, a
 print(ag.distributed.value_and_grad)
 ag.jti  # type: ignore[attr-defined]
 w.backwards()  # type: ignore[attr-defined]
+layer = nn.load(nn.Linear(3, 2), "path")
+nn.CrossEntropyLoss()(nn.ReLU()(layer([1, 2, 3])), 0).backward()
+nn.Sequential(layer, np.tanh, nn.Dropout())(w).sum()
+nn.save({"model": layer, "opt": optim.SGD([{"params": [w], "lr": 0.1}]), "epoch": 1}, "path")
+optim.gradient_descent(lambda p: np.sum(p["w"]), {"w": np.ones(2)}).params["w"].sum()
+layer(w, w)  # type: ignore[call-arg]
+nn.softmax(w).backwards()  # type: ignore[union-attr]
+nn.cross_entropy(w, 0, axis="last")  # type: ignore[arg-type]
+optim.SGD([np.ones(2)])  # type: ignore[arg-type]
 """
 
 

@@ -1,7 +1,6 @@
 """Shuffled minibatches."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ class Minibatches:
         state = {"key": self._key, "given": self._given, "layout": [self.rows, self.batch_size, len(self)]}
         return StateDict((name, np.array(value, np.int64)) for name, value in state.items())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Input]) -> None:
         current = self.state_dict()
         state = matched(state, current)
         if not np.array_equal(state["layout"], current["layout"]):

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +23,17 @@ INTEGERS_KEY = "autograd_mini.integers"
 FilePath = str | os.PathLike[str]
 
 
-def save(obj: Any, path: FilePath) -> None:
+class Stateful(Protocol):
+    """A model, an optimiser, or anything else with their two methods."""
+
+    def state_dict(self) -> Mapping[str, object]: ...
+    def load_state_dict(self, state: Any, /) -> object: ...
+
+
+Saved = TypeVar("Saved", bound=Stateful | dict[Any, Any])
+
+
+def save(obj: Stateful | dict[Any, Any], path: FilePath) -> None:
     """Store a model, an optimiser, or a dict of them and of arrays and numbers.
 
     Whatever happens on the way, `path` holds either the previous file or the new one, whole.
@@ -46,7 +56,7 @@ def save(obj: Any, path: FilePath) -> None:
     _replace(Path(path).resolve(), require("safetensors.numpy", "io").save(arrays, metadata))
 
 
-def load(obj: Any, path: FilePath) -> Any:
+def load(obj: Saved, path: FilePath) -> Saved:
     """Fill `obj`, which is built like what was saved, and return it. On any error, nothing changes.
 
     A dict may leave entries out, to take just the model from a checkpoint.
@@ -105,7 +115,7 @@ class _Entry:
         return is_in_place and not np.array_equal(now, fitted(saved, now, self.name), equal_nan=True)
 
 
-def _parts(obj: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _parts(obj: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each thing with a state in `obj`, and what its names start with."""
     if hasattr(obj, "state_dict"):
         yield prefix, obj

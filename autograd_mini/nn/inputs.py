@@ -13,7 +13,7 @@ from ..extend import array
 Input: TypeAlias = Tensor | ArrayLike
 Output: TypeAlias = Tensor | Any
 """A Tensor if any argument is one, and otherwise an array. A type checker cannot tell which, since NumPy's
-annotations call `np.tanh(t)` an array. So it checks the result as a Tensor, and lets it pass for an array."""
+annotations call `np.tanh(t)` an array. So it checks each use of the result as it would a Tensor's."""
 Value: TypeAlias = Any
 """An input once it is converted: a Tensor or an array, for NumPy spelling to run on."""
 Pair: TypeAlias = int | tuple[int, int]

@@ -1,7 +1,7 @@
 """`Module`, which finds its own parameters, and its containers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,6 +10,15 @@ from .. import Tensor, no_grad
 from .inputs import Input
 from .randomness import Stream
 from .state import StateDict, assign, check_names, fitted, is_optional, zero_grad
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+Layer = Callable[..., Any]
+"""A Module, or a plain function such as `np.tanh`."""
+
+
+class _HasForward(Protocol[P, R_co]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 class Parameter(Tensor):
@@ -45,7 +54,7 @@ class Module:
 
     training = True
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: _HasForward[P, R_co], *args: P.args, **kwargs: P.kwargs) -> R_co:
         return self.forward(*args, **kwargs)
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +144,7 @@ class Module:
         state.streams = {name: stream.tolist() for name, stream in streams.items()}
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+    def load_state_dict(self, state: Mapping[str, Input], strict: bool = True) -> IncompatibleKeys:
         """Copy values in, keeping each Tensor and its dtype. If anything does not fit, nothing changes."""
         tensors, streams = self._saved()
         updates: dict[int, tuple[Tensor, NDArray[Any]]] = {}
@@ -169,7 +178,7 @@ def _outline(name: str, module: Module) -> str:
     return (f"  {name}: " if name else "") + f"{type(module).__name__}({', '.join(settings)})"
 
 
-def _is_parameter(value: Any) -> bool:
+def _is_parameter(value: object) -> bool:
     return isinstance(value, Parameter) or (type(value) is Tensor and value.requires_grad and value.is_leaf)
 
 
@@ -199,11 +208,11 @@ def _distinct(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
 class ModuleList(Module):
     """Modules named "0", "1" and so on. A plain list does as well, unless you want Module's methods on it."""
 
-    def __init__(self, modules: Iterable[Any] = ()) -> None:
+    def __init__(self, modules: Iterable[Layer] = ()) -> None:
         self._names: list[str] = []
         self.extend(modules)
 
-    def _add(self, name: str, layer: Any) -> Self:
+    def _add(self, name: str, layer: Layer) -> Self:
         if not callable(layer) or isinstance(layer, type):
             raise TypeError(
                 f"{type(self).__name__} takes layers such as nn.ReLU(), or functions, not {layer!r}."
@@ -214,10 +223,10 @@ class ModuleList(Module):
         self._names.append(name)
         return self
 
-    def append(self, module: Any) -> Self:
+    def append(self, module: Layer) -> Self:
         return self._add(str(len(self)), module)
 
-    def extend(self, modules: Iterable[Any]) -> Self:
+    def extend(self, modules: Iterable[Layer]) -> Self:
         for module in list(modules):
             self.append(module)
         return self
@@ -229,17 +238,19 @@ class ModuleList(Module):
         return (getattr(self, name) for name in self._names)
 
     def __getitem__(self, index: int | slice) -> Any:
+        """A layer, whose class only the caller knows, or for a slice a `Sequential`."""
         return Sequential(*list(self)[index]) if isinstance(index, slice) else list(self)[index]
 
-    def __setitem__(self, index: int, module: Any) -> None:
+    def __setitem__(self, index: int, module: Layer) -> None:
         setattr(self, self._names[index], module)
 
 
 class Sequential(ModuleList):
     """Layers or plain functions, applied in turn. To name them, give one dict."""
 
-    def __init__(self, *layers: Any) -> None:
+    def __init__(self, *layers: Layer | dict[str, Layer]) -> None:
         super().__init__()
+        named: dict[Any, Any]
         named = layers[0] if len(layers) == 1 and isinstance(layers[0], dict) else dict(enumerate(layers))
         for name, layer in named.items():
             self._add(str(name), layer)

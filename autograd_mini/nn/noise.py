@@ -82,7 +82,7 @@ class Generator(Module):
                 raise ValueError(f"size {shape} is too small for parameters of shape {needed}.")
         return self.stream.draw(sample, shape, working_dtype(dtype)), first, second, dtype
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+    def load_state_dict(self, state: Mapping[str, Input], strict: bool = True) -> IncompatibleKeys:
         # A model may lack its streams, as PyTorch's files do, but the stream is all that a Generator has.
         if strict and "stream" not in getattr(state, "streams", {}):
             check_names(["stream"], [])

@@ -1,20 +1,21 @@
 """State as named arrays, and the check that it fits before any of it is loaded."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import Tensor, no_grad
+from .inputs import Input
 
 
 class StateDict(dict[str, Any]):
     """Arrays under PyTorch's names. Dropout's state, for which PyTorch has no name, rides in `streams`."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, items: Mapping[str, Input] | Iterable[tuple[str, Input]] = ()) -> None:
+        super().__init__(items)
         self.streams: dict[str, list[int]] = {}
 
     def state_dict(self) -> "StateDict":
@@ -26,7 +27,7 @@ class StateDict(dict[str, Any]):
         self.streams = state.streams
 
 
-def fitted(value: Any, like: Any, name: str) -> NDArray[Any]:
+def fitted(value: Input, like: Tensor | NDArray[Any], name: str) -> NDArray[Any]:
     """A copy of `value` with the dtype of `like`, whose shape it must have."""
     try:
         with no_grad():
@@ -61,7 +62,7 @@ def check_names(missing: Collection[str], unexpected: Collection[str]) -> None:
         raise ValueError(f"The saved state does not match: it {', and '.join(problems)}.")
 
 
-def matched(state: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+def matched(state: Mapping[str, Input], current: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """`state`, if it has exactly the names and shapes of `current`, in the dtypes of `current`."""
     check_names(
         [name for name in current if name not in state], [name for name in state if name not in current]
@@ -69,7 +70,7 @@ def matched(state: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, N
     return {name: fitted(state[name], like, name) for name, like in current.items()}
 
 
-def assign(updates: Collection[tuple[Tensor | NDArray[Any], Any]]) -> None:
+def assign(updates: Collection[tuple[Tensor | NDArray[Any], Input]]) -> None:
     """Write values that were all worked out beforehand, so that an error leaves nothing half done."""
     with no_grad():
         for tensor, value in updates:

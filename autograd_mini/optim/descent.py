@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from .. import Tensor, no_grad, value_and_grad
 from ..extend import flatten, tree_map, unflatten
-from ..nn.inputs import widened
+from ..nn.inputs import Input, widened
+
+Tree = TypeVar("Tree")
 
 
-class Descent(NamedTuple):
-    params: Any  # where it stopped, in the structure that was given
+class Descent(NamedTuple, Generic[Tree]):
+    params: Tree  # where it stopped, in the structure that was given
     costs: list[float]  # before the first step and after each; the last is the cost of `params`
     reason: Literal["converged", "max_steps", "diverged"]
 
 
 def gradient_descent(
-    f: Callable[[Any], Any], params: Any, lr: float = 0.01, tol: float = 1e-9, max_steps: int = 1000
-) -> Descent:
+    f: Callable[[Any], Input], params: Tree, lr: float = 0.01, tol: float = 1e-9, max_steps: int = 1000
+) -> Descent[Tree]:
     """Repeat w ← w − lr ∂C/∂w, where C = f(w), until |ΔC| ≤ tol.
 
     A run has "diverged" if its cost stops being finite, in which case that last step is not taken, or if it

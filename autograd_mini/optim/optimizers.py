@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from .. import Tensor, no_grad
-from ..nn.inputs import Value, widened, working_dtype
+from ..nn.inputs import Input, Value, widened, working_dtype
 from ..nn.state import StateDict, assign, matched, zero_grad
 
 State = dict[str, Tensor]
+Params = Iterable[Tensor] | Iterable[dict[str, Any]]
+"""Tensors, or groups: dicts that each hold "params" and any settings that differ for them."""
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -52,15 +54,15 @@ class Group(UserDict[str, Any]):
 class Optimizer:
     """`params` is Tensors, or dicts that each hold "params" and any settings that differ for them."""
 
-    def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
+    def __init__(self, params: Params, **defaults: float | tuple[float, float]) -> None:
         if isinstance(params, Tensor | Mapping | set) or callable(params):
             raise TypeError(
                 f"params must be a list, such as model.parameters(), not a {type(params).__name__}."
             )
-        params = list(params)
+        given: list[Any] = list(params)
         self.param_groups: list[Group] = []
-        for group in params if params and isinstance(params[0], dict) else [{"params": params}]:
-            settings = defaults | group
+        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
+            settings: dict[str, Any] = defaults | group
             if unknown := settings.keys() - defaults.keys() - {"params"}:
                 raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}.")
             self.param_groups.append(Group(_leaves(settings.pop("params")), settings))
@@ -126,7 +128,7 @@ class Optimizer:
         state.update((key, tensor.numpy()) for key, tensor in self._tensors().items())
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Input]) -> None:
         """Restore the settings and the state. If anything does not fit, nothing changes."""
         state = matched(state, self.state_dict())
         settings = [
@@ -137,7 +139,7 @@ class Optimizer:
             group[name] = value
 
 
-def _leaves(params: Tensor | Iterable[Any]) -> list[Tensor]:
+def _leaves(params: Tensor | Iterable[Tensor]) -> list[Tensor]:
     distinct = list({id(p): p for p in ([params] if isinstance(params, Tensor) else params)}.values())
     for p in distinct:
         if not isinstance(p, Tensor) or p.dtype.kind != "f":
@@ -159,7 +161,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-3,
         momentum: float = 0.0,
         *,
@@ -194,7 +196,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -228,7 +230,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
