@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from .. import Tensor
 from ..extend import array, network_ops
 from .elementwise import logistic_loss
 from .inputs import Input, Output, Value, floating, widened
@@ -115,12 +116,17 @@ def cross_entropy(
         )
     elif target.dtype.kind not in "iub":
         raise TypeError(f"Class indices must be integers, not {target.dtype}. Use target.astype(int).")
-    elif weight is None and ignore_index is None and not label_smoothing:
+    elif weight is None and not label_smoothing and not _may_hold(target, ignore_index):
         loss = network_ops.cross_entropy(x, target, reduction, axis)
     else:
         losses, weights = _losses_and_weights(x, target, axis, weight, ignore_index, float(label_smoothing))
         loss = losses.sum() / weights.sum() if reduction == "mean" else _reduced(losses, reduction)
     return loss if x is logits else loss.astype(logits.dtype)
+
+
+def _may_hold(labels: Value, index: int | None) -> bool:
+    """A Tensor's labels may be different on the next call of a compiled step, so they are not looked at."""
+    return index is not None and (isinstance(labels, Tensor) or index in labels.ravel())
 
 
 def _along(vector: Value, axis: int, ndim: int) -> Value:

@@ -20,8 +20,8 @@ def _moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
 
 
 def _inverse_root(variance: Value) -> Value:
-    """1 / √variance, written so that a variance that overflowed gives NaN and not an output of zeros."""
-    return np.sqrt(variance) / variance
+    """1 / √variance, or NaN if the variance overflowed: 0 would pass for an answer."""
+    return np.where(variance == np.inf, np.nan, 1 / np.sqrt(variance))
 
 
 class LayerNorm(Module):
