@@ -11,6 +11,7 @@ from ..core.tensor import apply
 from .axes import along, resized
 from .declare import batched_by
 from .elementwise import cast
+from .kernels import accumulator
 from .reductions import no_positional_out
 from .ufuncs import log_ratio
 
@@ -20,7 +21,7 @@ def _reversed(x: Value, axis: int) -> Value:
 
 
 def _sums_to_the_end(g: Value, axis: int) -> Value:
-    return _reversed(apply(CUMSUM, _reversed(g, axis), axis=axis), axis)
+    return _reversed(_running(CUMSUM, _reversed(g, axis), axis, None), axis)
 
 
 CUMSUM: Op = batched_by(
@@ -102,7 +103,11 @@ _RUNNING = {
 
 
 def _running(op: Op, a: Value, axis: int, dtype: Any) -> Value:
-    result = apply(op, a if dtype is None else cast(a, dtype), axis=normalize_axis_index(axis, a.ndim))
+    axis, a = normalize_axis_index(axis, a.ndim), a if dtype is None else cast(a, dtype)
+    adds = op in (CUMSUM, _RUNNING[np.logaddexp])
+    if adds and (wide := accumulator(a.dtype, a.shape[axis])) != a.dtype:
+        return cast(apply(op, cast(a, wide), axis=axis), a.dtype)
+    result = apply(op, a, axis=axis)
     return result if dtype is None else cast(result, dtype)
 
 

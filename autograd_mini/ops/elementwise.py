@@ -17,13 +17,12 @@ from .selection import Selected
 
 POSITIVE = elementwise(np.positive, lambda g, _y, _x: g, symbol="+", forward=operator.pos)
 elementwise(np.remainder, passes, lambda g, y, a, b: g * np.rint((y - a) / b), symbol="%")
-elementwise(np.square, lambda g, _y, x: g * x * 2)
+SQUARE = elementwise(np.square, lambda g, _y, x: g * x * 2)
 elementwise(np.sqrt, lambda g, y, _x: g / (2 * y))
 elementwise(np.log1p, lambda g, _y, x: g / (1 + x))
 elementwise(np.sin, lambda g, _y, x: g * np.cos(x))
 elementwise(np.cos, lambda g, _y, x: -(g * np.sin(x)))
 elementwise(np.conjugate, lambda g, _y, _x: np.conjugate(g))
-elementwise(np.absolute, lambda g, _y, x: g * (np.sign(x) if x.dtype.kind != "c" else _conjugate_phase(x)))
 
 for _ufunc in (
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite),
@@ -38,17 +37,18 @@ for _operation, _symbol in (
     elementwise(_operation, symbol=_symbol)
 
 
-def _conjugate_phase(z: Value) -> Value:
-    return np.conjugate(z) / np.where(z == 0, 1, np.absolute(z))
+def _phase_vjp(g: Value, y: Value, z: Value) -> Value:
+    """z / |z| only turns, at a rate of 1 / |z|."""
+    return (g * y).imag * 1j * np.conjugate(y) / np.where(z == 0, np.inf, np.absolute(z))
 
 
 SIGN = Op("sign", Kind.ELEMENTWISE, np.sign)
+_phase = Op("phase", Kind.ELEMENTWISE, np.sign, (_phase_vjp,))
 
 
 @implements(np.sign)
 def sign(x: Value) -> Value:
-    """Only the sign of a real number is without a slope."""
-    return np.conjugate(_conjugate_phase(x)) if x.dtype.kind == "c" else apply(SIGN, x)
+    return apply(_phase if x.dtype.kind == "c" else SIGN, x)
 
 
 def _one_where(rare: Value, x: Value) -> Value:
@@ -144,6 +144,11 @@ def floating(x: Any) -> Value:
     """`x` as an array or Tensor, with integers made float64."""
     x = array(x)
     return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+
+
+def at_least_single(x: Value) -> Value:
+    """`x`, with float16 made float32: its squares and sums overflow at 65,504."""
+    return cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x
 
 
 def _is_weak(x: Value) -> bool:

@@ -19,6 +19,7 @@ from ..core.tensor import apply
 from .basic import broadcast_to
 from .declare import batched_by
 from .elementwise import keep
+from .kernels import accumulator, longest_run
 from .selection import Selected, TakesSelections, split
 from .shapes import aligned, shape_only, with_batch
 
@@ -118,26 +119,46 @@ def pieces_of(args: Any, keys: Any) -> list[tuple[Any, Key, tuple[Any, ...]]]:
     ]
 
 
+def _most_terms(pieces: list[tuple[Any, Key, tuple[Any, ...]]], shape: Shape, enough: int) -> int:
+    """At most how many terms a scatter adds to one entry. A bound of `enough` or less is not refined."""
+    most = 0
+    for _, key, indices in pieces:
+        count = 1 if key is not None else math.prod(np.broadcast_shapes(*map(np.shape, indices)))
+        if count > enough and len(indices) == 1 < len(shape) and shape[0]:  # cheap beside moving the rows
+            count = np.bincount(np.ravel(indices[0]).astype(np.intp) % shape[0]).max()
+        most += count
+    return most
+
+
 def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
-    out = np.zeros(shape, args[0].dtype)
-    for number, (value, key, indices) in enumerate(pieces_of(args, keys)):
+    pieces, dtype = pieces_of(args, keys), args[0].dtype
+    wide = accumulator(dtype, sum(piece[0].size for piece in pieces))
+    if wide != dtype:
+        wide = accumulator(dtype, _most_terms(pieces, shape, longest_run(dtype)))
+    out = np.zeros(shape, wide)
+    for number, (value, key, indices) in enumerate(pieces):
         if key is not None and number:
             part = out[key if Ellipsis in key else (*key, ...)]  # a view, also of a single entry
             part += value
         elif key is not None:
             out[key] = value
-        elif len(shape) == 1:
-            np.add.at(out, indices[0], value)
-        elif value.size:  # np.add.at is only fast on vectors
-            leading = shape[: len(indices)]
-            shape_only(leading)[indices]  # checks the bounds, as jit may have dropped the read that did
-            places = np.asarray(
-                indices[0] if len(indices) == 1 else np.ravel_multi_index(indices, leading, "wrap")
-            )
-            row = math.prod(shape[len(indices) :])
-            places = places if row == 1 else places[..., None] * row + np.arange(row)
-            np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))
-    return out
+        else:
+            _add_at(out, indices, value if wide == dtype else value.astype(wide))
+    return out.astype(dtype, copy=False)
+
+
+def _add_at(out: Value, indices: tuple[Value, ...], value: Value) -> None:
+    """`np.add.at`, always on a flat vector, as only then is it fast."""
+    if out.ndim == 1:
+        np.add.at(out, indices[0], value)
+    elif value.size:
+        leading, row = out.shape[: len(indices)], math.prod(out.shape[len(indices) :])
+        shape_only(leading)[indices]  # checks the bounds, as jit may have dropped the read that did
+        places = np.asarray(
+            indices[0] if len(indices) == 1 else np.ravel_multi_index(indices, leading, "wrap"), np.intp
+        )
+        places = places if row == 1 else places[..., None] * row + np.arange(row)
+        np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))
 
 
 def _scatter_vjp(g: Value, _y: Value, *args: Value, keys: Any, shape: Shape) -> list[Value]:

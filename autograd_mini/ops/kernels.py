@@ -1,4 +1,7 @@
-"""Faster ways to compute what some plain ops do. Each takes the place of a `forward`, and no rule changes."""
+"""Faster or more accurate ways to compute what some plain ops do.
+
+Each takes the place of an op's `forward`, and no rule changes.
+"""
 
 import functools
 import math
@@ -13,41 +16,77 @@ from .basic import BROADCAST_TO, MATMUL, SUBTRACT, SUM, rows
 _reduce: Function = np.add.reduce
 _ROW = 2048
 """Up to this length, BLAS adds a row about as accurately as NumPy's pairwise sum."""
+_BLOCK = 256
+_LONGEST_RUN = 1 << 16
+_SHORTER_RUNS = {"e": 2, "f": 4096, "F": 4096}
+
+
+def longest_run(dtype: np.dtype[Any]) -> int:
+    """How many terms may be added one after another. Each is rounded to the precision of the growing total."""
+    return _SHORTER_RUNS.get(dtype.char, _LONGEST_RUN)
+
+
+def accumulator(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    """The dtype in which to add up so many terms one after another."""
+    is_too_narrow = dtype.char in _SHORTER_RUNS and terms > longest_run(dtype)
+    return np.promote_types(dtype, float) if is_too_narrow else dtype
 
 
 def add_up(x: Value, axis: Shape, keepdims: bool = False) -> Value:
-    """`np.sum(x, axis)`. NumPy pays for each short row, so many of those are summed by a product with ones."""
+    """`np.sum(x, axis)`, but accurate along every axis, and quick for many short rows."""
     if type(x) is not np.ndarray:
         return np.sum(x, axis, keepdims=keepdims)
-    if x.size >= 256 and (route := _route(x.shape, x.strides, x.dtype, axis, keepdims)):
-        matrix, ones, leading, shape = route
-        x = x if x.ndim == 2 else x.reshape(matrix)
-        total = ones.dot(x) if leading else x.dot(ones)
-        return total if len(shape) == 1 else total.reshape(shape)
+    if x.size >= 256 and (method := _method_for(x.shape, x.strides, x.dtype, axis, keepdims)):
+        return method(x)
     if x.dtype.char == "e":  # float16 would stop counting at 2048
-        return _reduce(x, axis, np.float32, None, keepdims).astype(x.dtype)
+        return _reduce(x, axis, float, None, keepdims).astype(x.dtype)
     return _reduce(x, axis, None, None, keepdims)
 
 
 @functools.lru_cache(maxsize=256)
-def _route(shape: Shape, strides: Shape, dtype: np.dtype[Any], axis: Shape, keepdims: bool) -> Any:
-    terms, size = math.prod([shape[i] for i in axis]), math.prod(shape)
+def _method_for(
+    shape: Shape, strides: Shape, dtype: np.dtype[Any], axis: Shape, keepdims: bool
+) -> Function | None:
+    """A better way than NumPy's to sum arrays with this layout, if there is one."""
+    terms = math.prod([shape[i] for i in axis])
+    if dtype.char not in "fdFD" or terms == 1:
+        return None
+    result = tuple([1 if i in axis else n for i, n in enumerate(shape) if keepdims or i not in axis])
     is_dense = all(
         s == dtype.itemsize * math.prod(shape[i + 1 :]) for i, s in enumerate(strides) if shape[i] > 1
     )
-    if dtype.char not in "fd" or not is_dense or terms in (1, size):
+    sums_rows = is_dense and math.prod(shape[axis[0] :]) == terms
+    if terms > longest_run(dtype):  # NumPy sums pairwise only along a row in memory
+        return None if sums_rows else lambda x: _in_stages(x, axis).reshape(result)[()]
+    if not is_dense or dtype.kind == "c" or terms == math.prod(shape):
         return None
-    result = tuple([1 if i in axis else n for i, n in enumerate(shape) if keepdims or i not in axis])
-    if axis[-1] == len(axis) - 1 and terms <= len(_ones(dtype)):
-        return (terms, -1), _ones(dtype)[:terms], True, result
-    if axis[0] == len(shape) - len(axis) and terms <= _ROW:
-        return (-1, terms), _ones(dtype)[:terms], False, result
-    return None
+    # NumPy pays to set up a loop for each row, and a product with ones does not.
+    ones = _ones(dtype)[:terms]
+    if axis[-1] == len(axis) - 1:
+        matrix, product = (terms, -1), ones.dot
+    elif sums_rows and terms <= _ROW:
+        matrix, product = (-1, terms), lambda x: x.dot(ones)
+    else:
+        return None
+    if len(shape) == 2 and not keepdims:
+        return product
+    return lambda x: product(x.reshape(matrix)).reshape(result)
 
 
 @functools.cache
 def _ones(dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.ones(1 << 16, dtype)
+    return np.ones(longest_run(dtype), dtype)
+
+
+def _in_stages(x: NDArray[Any], axis: Shape) -> Value:
+    """A long sum as a sum of short ones: one axis at a time, and a long axis in blocks."""
+    first = next(i for i in axis if x.shape[i] > 1)
+    length = x.shape[first]
+    if length <= longest_run(x.dtype):
+        return add_up(add_up(x, (first,), True), axis, True)
+    before, whole = (slice(None),) * first, length - length % _BLOCK
+    blocks = x[(*before, slice(whole))].reshape(*x.shape[:first], _BLOCK, -1, *x.shape[first + 1 :])
+    return add_up(add_up(blocks, (first,)), axis, True) + add_up(x[(*before, slice(whole, None))], axis, True)
 
 
 def _subtract(a: Value, b: Value) -> Value:
@@ -71,11 +110,24 @@ def _all_differences(a: Value, b: Value) -> Value:
 
 
 def _matmul(a: Value, b: Value) -> Value:
-    if type(a) is type(b) is np.ndarray and a.size > 1 < b.size and b.ndim <= 2:  # dot drops NaN × [0]
+    if (
+        type(a) is type(b) is np.ndarray and a.size > 1 < b.size and b.ndim <= 2
+    ):  # dot of size 1 makes NaN × 0 = 0
+        if len(b) > _LONGEST_RUN and a.shape[-1] == len(b) and np.result_type(a, b).char in _SHORTER_RUNS:
+            return _long_product(a, b)
         return a.dot(b) if a.ndim <= 2 else rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
     if type(a) is type(b) is np.ndarray and a.ndim > 2 and b.ndim > 1 and a.shape[-1] == b.shape[-2] == 1:
         return a * b  # a batch of outer products, for which np.matmul has no fast loop
     return np.matmul(a, b)
+
+
+def _long_product(a: NDArray[Any], b: NDArray[Any]) -> Value:
+    """`a @ b` in pieces, since BLAS adds up all the terms in the operands' own narrow dtype."""
+    dtype, step = np.result_type(a, b), longest_run(np.dtype(np.float32))
+    total = np.zeros(a.shape[:-1] + b.shape[1:], accumulator(dtype, len(b)))
+    for i in range(0, len(b), step):
+        total += np.matmul(a[..., i : i + step], b[i : i + step], dtype=np.promote_types(dtype, np.float32))
+    return total.astype(dtype)[()]
 
 
 def _repeat_in_place(x: Value, shape: Shape) -> Value:
@@ -84,9 +136,7 @@ def _repeat_in_place(x: Value, shape: Shape) -> Value:
     return np.broadcast_to(x, shape)
 
 
-SUM.forward, SUBTRACT.forward, MATMUL.forward, BROADCAST_TO.forward = (
-    add_up,
-    _subtract,
-    _matmul,
-    _repeat_in_place,
-)
+SUM.forward = add_up
+SUBTRACT.forward = _subtract
+MATMUL.forward = _matmul
+BROADCAST_TO.forward = _repeat_in_place

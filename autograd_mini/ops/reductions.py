@@ -79,8 +79,8 @@ def mean(
     where: Any = True,
 ) -> Value:
     a = array(a)
-    if dtype is None and a.dtype == np.float16:  # its sum would overflow
-        return cast(mean(a, axis, np.float32, out, keepdims, where=where), a.dtype)
+    if np.dtype(a.dtype if dtype is None else dtype) == np.float16:  # its sum would overflow
+        return cast(mean(a, axis, np.float32, out, keepdims, where=where), np.float16)
     summed = sum_(
         a, axis, float if dtype is None and a.dtype.kind in "biu" else dtype, out, keepdims, None, where
     )

@@ -38,6 +38,10 @@ class Selected(Cotangent):
         """Select only `moved`, which is what the rule that made this cotangent made of the incoming mask."""
         self.mask = moved.value
 
+    def within(self, mask: Value) -> "Selected":
+        """This cotangent, which is zero outside `mask` already, with only those entries selected."""
+        return Selected(self.value, self.mask & mask)
+
     def absorb(self, other: Value) -> Self | None:
         """Take in another cotangent without adding it yet, if this kind can."""
         return None
@@ -72,7 +76,7 @@ class Selected(Cotangent):
         with np.errstate(all="ignore"):  # the entries that would warn are about to be discarded
             shares = pull(node, g)
         return [
-            (parent, Selected(g, mask) if share is g else _masked(share, mask)) for parent, share in shares
+            (parent, Selected(g, mask) if share is g else masked(share, mask)) for parent, share in shares
         ]
 
 
@@ -103,9 +107,10 @@ def _is_finite(x: Value) -> bool:
     return math.isfinite(abs(np.vdot(x, x))) if x.flags.c_contiguous else bool(np.isfinite(x).all())
 
 
-def _masked(share: Value, mask: Value) -> Selected:
+def masked(share: Value, mask: Value) -> Selected:
+    """The share that a rule made of a cotangent with this mask, cleared of NaN where that was not selected."""
     if isinstance(share, Selected):
-        return Selected(share.value, share.mask & mask)
+        return share.within(mask)
     if type(share) is np.ndarray and _is_finite(share):
         return Selected(share, mask)  # rules are linear in g, so finite entries outside the mask are zero
     return Selected(np.where(mask, share, 0), mask)

@@ -9,12 +9,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..array.functions import implements
 from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import apply
+from ..core.tensor import apply, operand
 from .axes import arranged, kept_shape, merged, scalar_if_0d
 from .basic import axes_of, restored
 from .cumulative import can_divide_out, products_of_the_others
 from .declare import array
-from .elementwise import cast, keep
+from .elementwise import at_least_single, cast, keep
+from .kinks import kinked, magnitude
 from .reductions import _extreme, _extreme_vjp, no_positional_out, reduction
 from .selection import Selected
 from .ufuncs import over_length
@@ -60,8 +61,7 @@ def ptp(a: Value, axis: Any = None, out: None = None, keepdims: bool = False) ->
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
-@implements(np.var)
-def var(
+def _variance(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -72,13 +72,18 @@ def var(
     where: Any = True,
     mean: Any = None,
     correction: float | None = None,
-) -> Value:
+) -> tuple[Value, Value, np.dtype[Any]]:
+    """The variance in at least float32, its degrees of freedom, and the dtype that NumPy would give it."""
     no_positional_out(out)
     if correction is not None and ddof:
         raise ValueError("ddof and correction mean the same. Give only one.")
     a = array(a)
     if dtype is None and a.dtype.kind in "biu":
         dtype = float
+    given = np.promote_types(a.dtype, getattr(mean if mean is None else operand(mean), "dtype", a.dtype))
+    is_half = np.dtype(given if dtype is None else dtype) == np.float16
+    if is_half:
+        a, dtype = at_least_single(a), np.float32
     deviations = a - (np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean)
     count: Value = math.prod(a.shape[i] for i in axes_of(a, axis))
     if where is not True:
@@ -87,15 +92,31 @@ def var(
     squares = (deviations * deviations.conj()).real if a.dtype.kind == "c" else np.square(deviations)
     summed = np.sum(squares, axis, dtype, keepdims=keepdims)
     freedom = np.maximum(count - (ddof if correction is None else correction), 0)
-    return summed / cast(freedom, summed.dtype)
+    return summed / cast(freedom, summed.dtype), freedom, np.dtype("e") if is_half else summed.dtype
 
 
-_root = Op("sqrt", Kind.ELEMENTWISE, np.sqrt, (lambda g, y, _x: over_length(g, 2 * y),))
+_root = magnitude(
+    Op("sqrt", Kind.ELEMENTWISE, np.sqrt, (lambda g, y, x: kinked(over_length(g, 2 * y), x, y),)),
+    lambda g, _y, _x: g / 2,
+)
 
 
-@implements(np.std)
-def std(*args: Any, **kwargs: Any) -> Value:
-    return apply(_root, var(*args, **kwargs))
+def _spread(root: bool, skip_nan: bool) -> Function:
+    def spread(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Value:
+        a = array(a)
+        skips = skip_nan and a.dtype.kind in "fc"
+        result, freedom, dtype = _variance(a, *args, where=_present(a, where) if skips else where, **kwargs)
+        if skips:  # with too few entries, var may be inf, but nanvar is NaN
+            result = result * cast(np.where(freedom > 0, 1, np.nan), result.dtype)
+        return cast(apply(_root, result) if root else result, dtype)
+
+    return spread
+
+
+implements(np.var)(_spread(root=False, skip_nan=False))
+implements(np.std)(_spread(root=True, skip_nan=False))
+implements(np.nanvar)(_spread(root=False, skip_nan=True))
+implements(np.nanstd)(_spread(root=True, skip_nan=True))
 
 
 def _present(a: Value, where: Any) -> Value:
@@ -117,8 +138,6 @@ def _skipping_nan(function: Function, position: int | None = None) -> Function:
 implements(np.nansum)(_skipping_nan(np.sum, 5))
 implements(np.nanprod)(_skipping_nan(prod, 5))
 implements(np.nanmean)(_skipping_nan(np.mean))
-implements(np.nanvar)(_skipping_nan(var))
-implements(np.nanstd)(_skipping_nan(std))
 
 
 def _nan_extreme_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Selected:
@@ -151,14 +170,16 @@ def average(
     a = array(a)
     if weights is None:
         result = np.mean(a, axis, keepdims=keepdims)
-        total = result.dtype.type(math.prod(a.shape[i] for i in axes_of(a, axis)))
+        total = result.dtype.type(math.prod(a.shape[i] for i in axes_of(a, axis))) if returned else None
     else:
         weights = weights_for(a, weights, axis)
         dtype = np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
-        total = np.sum(cast(weights, dtype), axis, keepdims=keepdims)
+        a, weights = (at_least_single(cast(x, dtype)) for x in (a, weights))
+        total = np.sum(weights, axis, keepdims=keepdims)
         if not isinstance(total, Tensor) and not total.all():
             raise ZeroDivisionError("The weights sum to zero, so they cannot be normalised.")
-        result = np.sum(cast(a, dtype) * weights, axis, keepdims=keepdims) / total
+        result = cast(np.sum(a * weights, axis, keepdims=keepdims) / total, dtype)
+        total = cast(total, dtype) if returned else None
     return (result, scalar_if_0d(np.broadcast_to(total, result.shape).copy())) if returned else result
 
 

@@ -14,6 +14,7 @@ from .axes import scalar_if_0d, unshared
 from .basic import elementwise
 from .declare import Composite, array
 from .elementwise import cast, keep, share_of_tie
+from .kinks import ABSOLUTE, kinked, magnitude
 from .reductions import no_positional_out
 from .selection import Selected
 
@@ -35,8 +36,11 @@ elementwise(np.arctan, lambda g, _y, x: g / (1 + x * x))
 elementwise(np.arcsinh, lambda g, y, _x: g / np.cosh(y))
 elementwise(np.arccosh, lambda g, _y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 elementwise(np.arctanh, lambda g, _y, x: g / ((1 - x) * (1 + x)))
-elementwise(np.fabs, lambda g, _y, x: g * np.sign(x))
-elementwise(np.copysign, lambda g, y, a, _b: g * (np.sign(a) * np.sign(y)), None)
+magnitude(elementwise(np.fabs, *ABSOLUTE.rules), lambda g, _y, x: g * x)
+magnitude(
+    elementwise(np.copysign, lambda g, y, a, _b: kinked(g * (np.sign(a) * np.sign(y)), a, y), None),
+    lambda g, _y, a, _b: g * a,
+)
 elementwise(np.fmod, *OPS[np.remainder].rules)
 elementwise(np.ldexp, lambda g, _y, _a, n: np.ldexp(g, n), None)
 elementwise(np.heaviside, None, lambda g, _y, x, _at_zero: keep(g, x == 0))
@@ -59,7 +63,15 @@ def _over_squares(x: Value, a: Value, b: Value) -> Value:
     return x / length / length
 
 
-elementwise(np.hypot, lambda g, y, a, _b: g * over_length(a, y), lambda g, y, _a, b: g * over_length(b, y))
+magnitude(
+    elementwise(
+        np.hypot,
+        lambda g, y, a, _b: kinked(g * over_length(a, y), a, y),
+        lambda g, y, _a, b: kinked(g * over_length(b, y), b, y),
+    ),
+    lambda g, _y, a, _b: g * a,
+    lambda g, _y, _a, b: g * b,
+)
 elementwise(
     np.arctan2,
     lambda g, _y, a, b: g * _over_squares(b, a, b),

@@ -80,7 +80,7 @@ KINKS = {
     "std of constants": (np.std, [2.5, 2.5, 2.5], [0, 0, 0]),
     "std of constants whose mean rounds": (np.std, [0.1, 0.1, 0.1], [0, 0, 0]),
     "nanstd of constants": (np.nanstd, [2, nan, 2], [0, 0, 0]),
-    "hypot at zero": (lambda x: np.hypot(x[0], x[1]), [0, 0], [0, 0], np.zeros((2, 2))),
+    "hypot at zero": (lambda x: np.hypot(x[0], x[1]), [0, 0], [0, 0], np.diag([np.nan, np.nan])),
     "fabs at zero": (np.fabs, [0, -1], [0, -1]),
     "clip on its bounds": (lambda x: np.clip(x, 0, 1), [0, 0.5, 1, 2], [0.5, 1, 0.5, 0]),
     "clip between equal bounds": (lambda x: np.clip(x, x, x), [1], [1]),

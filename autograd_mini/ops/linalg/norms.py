@@ -7,32 +7,35 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...array.functions import implements
 from ...array.gradients import conjugate
-from ...core.op import Shape, Value
+from ...core.op import Kind, Op, Shape, Value
 from ..basic import axes_of, restored
 from ..declare import array
-from ..elementwise import cast
-from ..reductions import reduction
+from ..elementwise import at_least_single, cast, floating
+from ..kernels import add_up, longest_run
+from ..kinks import kinked, magnitude
+from ..reductions import reducer
 from .common import matrices
 from .inverses import inv
 from .spectra import svd, svdvals
 
 
 def _root_of_squares(x: Value, axis: Shape, keepdims: bool) -> Value:
-    if type(x) is np.ndarray and len(axis) == x.ndim:
-        return np.linalg.norm(x, None, None, keepdims)
-    return np.sqrt(np.sum(x * x if x.dtype.kind != "c" else (np.conj(x) * x).real, axis, keepdims=keepdims))
+    if type(x) is np.ndarray and len(axis) == x.ndim and x.size <= 16 * longest_run(x.dtype):
+        return np.linalg.norm(x, None, None, keepdims)  # one BLAS call, which keeps many running totals
+    return np.sqrt(add_up(x * x if x.dtype.kind != "c" else (np.conj(x) * x).real, axis, keepdims))
 
 
 def _euclidean_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
-    return conjugate(x) * restored(g / np.where(y == 0, np.inf, y), x.shape, axis)
+    share = conjugate(x) * restored(g / np.where(y == 0, np.inf, y), x.shape, axis)
+    return kinked(share, x, restored(y, x.shape, axis))
 
 
-_euclidean = reduction("norm", _root_of_squares, _euclidean_vjp)
-
-
-def _inexact(x: Any) -> Value:
-    x = array(x)
-    return x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+_euclidean = reducer(
+    magnitude(
+        Op("norm", Kind.REDUCTION, _root_of_squares, (_euclidean_vjp,)),
+        lambda g, _y, x, axis, keepdims: conjugate(x) * restored(g, x.shape, axis),
+    )
+)
 
 
 def _power(x: Value, p: float) -> Value:
@@ -44,7 +47,9 @@ def _power(x: Value, p: float) -> Value:
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Value:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors.")
-    x, p = _inexact(x), 2.0 if ord is None else float(ord)
+    x, p = floating(x), 2.0 if ord is None else float(ord)
+    if x.dtype == np.float16:
+        return cast(vector_norm(at_least_single(x), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
     if p == 2:
         return _euclidean(x, axis, keepdims)
     size = np.abs(x)
@@ -60,20 +65,22 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 
 def _matrix_norm(x: Value, ord: Any, axes: Shape, keepdims: bool) -> Value:
     if ord in (None, "fro", "f"):
-        return _euclidean(x, axes, keepdims)
+        return vector_norm(x, axis=axes, keepdims=keepdims)
     if ord not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError(f"Invalid norm order {ord!r} for matrices.")
     a = np.moveaxis(x, axes, (-2, -1))
     sizes = svdvals(a) if ord in ("nuc", 2, -2) else np.sum(np.abs(a), -2 if ord in (1, -1) else -1)
-    out = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else ord * np.inf)
+    out = (
+        np.sum(sizes, -1) if ord == "nuc" else np.max(sizes, -1, initial=0) if ord > 0 else np.min(sizes, -1)
+    )
     return np.expand_dims(out, axes) if keepdims else out
 
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    x = _inexact(x)
+    x = floating(x)
     if ord is None and axis is None:
-        return _euclidean(x, None, keepdims)
+        return vector_norm(x, keepdims=keepdims)
     axes = axes_of(x, None) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1:
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
