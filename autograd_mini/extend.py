@@ -3,9 +3,12 @@
 docs/architecture.md shows them in use.
 """
 
-from .array.inputs import ConversionError
+from numpy.typing import ArrayLike
+
 from .array.layers import ancestors
 from .array.modes import using
+from .array.refusals import ConversionError, attempt, in_transform
+from .array.stand_ins import StandIn as _StandIn
 from .core.graph import Node, dense
 from .core.modes import Mode
 from .core.op import Kind, Op
@@ -26,7 +29,10 @@ __all__ = [
     "Op",
     "apply",
     "array",
+    "assignable",
+    "attempt",
     "batched_by",
+    "in_transform",
     "keep",
     "network_ops",
     "per_example",
@@ -46,6 +52,11 @@ __all__ = [
     # Optional dependencies
     "require",
 ]
+
+
+def assignable(array: ArrayLike) -> _StandIn:
+    """A copy of `array` that still passes for an ndarray, but in which a Tensor can be stored."""
+    return _StandIn(array)
 
 
 def node_of(value: object) -> Node | None:

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..core.op import FUNCTIONS, OPS, Function, Value
 from ..core.tensor import Tensor, apply, operand
-from .inputs import ConversionError, read_only
+from .inputs import read_only
 from .layers import alias, numbers, peek
+from .refusals import ConversionError, refused
 from .views import is_scalar, link, write
 
 F = TypeVar("F", bound=Function)
@@ -42,7 +43,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return _call_ufunc(function, args, **kwargs)
         if function not in FUNCTIONS:
             return _call_on_numbers(function, args, kwargs)
-    result = FUNCTIONS[function](*args, **kwargs)
+    try:
+        result = FUNCTIONS[function](*args, **kwargs)
+    except (TypeError, RuntimeError) as error:  # such as an option that we lack. NumPy's own are ValueErrors.
+        refused(error)
+        raise
     if isinstance(result, Tensor) and kwargs.get("copy") is not False:
         if function not in VIEW_FUNCTIONS:
             # A composition of views, or no op at all, must still act as the copy that NumPy makes.
@@ -56,11 +61,11 @@ def _call_ufunc(
     ufunc: Any, args: tuple[Any, ...], dtype: Any = None, where: Any = True, **others: Any
 ) -> Value:
     if where is not True:
-        raise TypeError(
+        raise ConversionError(
             f"{ufunc.__name__}(where=...) leaves entries unset unless out= is given. Use np.where."
         )
     if others:
-        raise TypeError(f"{ufunc.__name__} on Tensors does not support {', '.join(others)}=.")
+        raise ConversionError(f"{ufunc.__name__} on Tensors does not support {', '.join(others)}=.")
     return apply(OPS[ufunc], *(args if dtype is None else _cast_for(ufunc, args, np.dtype(dtype))))
 
 
@@ -99,7 +104,7 @@ def _call_on_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     """A function with no rule is fine for as long as there is no gradient to lose."""
     name = f"{function[0].__name__}.{function[1]}" if isinstance(function, tuple) else function.__name__
     if name.endswith(".at") and isinstance(args[0], Tensor):
-        raise TypeError(f"{name} cannot write to a Tensor. Assign to t[index] instead.")
+        raise ConversionError(f"{name} cannot write to a Tensor. Assign to t[index] instead.")
 
     def plain(value: Any) -> Any:
         if type(value) in (list, tuple):

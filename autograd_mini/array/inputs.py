@@ -6,20 +6,37 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.op import Value
+from ..core.op import Function, Value
 from ..core.tensor import IMMUTABLE, Tensor, operand
 
+_MAX_AXES = 64
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 NUMBERS = frozenset({*PYTHON_NUMBERS, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
 
 
-class ConversionError(TypeError):
-    """A Tensor was used where its gradient, its batch or its place in a compiled program would be lost."""
+class Wrapper:
+    """Stands in for something that is not an array, such as a list, and holds Tensors."""
+
+    def _as_array(self) -> Value:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._as_array(), dtype)
+
+    def __array_function__(self, function: Function, types: object, args: Any, kwargs: Any) -> Any:
+        return function(*unwrapped(args), **{name: unwrapped(value) for name, value in kwargs.items()})
+
+
+def unwrapped(value: Any) -> Any:
+    """`value`, with its array in place of each `Wrapper` that it is or holds."""
+    if type(value) in (list, tuple):
+        return type(value)(map(unwrapped, value))
+    return value._as_array() if issubclass(type(value), Wrapper) else value
 
 
 def as_array(data: Any) -> NDArray[Any]:
     """`data` as a plain ndarray of numbers in this machine's byte order. It may share memory with `data`."""
-    if isinstance(data, np.ndarray) and type(data) is not np.ndarray:
+    if issubclass(type(data), np.ndarray) and type(data) is not np.ndarray:
         if isinstance(data, np.matrix):
             raise TypeError("np.matrix gives * and ** another meaning. Convert it with np.asarray(m).")
         if isinstance(data, np.ma.MaskedArray):
@@ -42,12 +59,19 @@ def _operand(value: object) -> Value:
     """Whatever users pass to an op. A list that holds Tensors is stacked, so that their gradients still flow."""
     if isinstance(value, Tensor) or type(value) in IMMUTABLE:
         return value
-    if isinstance(value, list | tuple):
-        try:
-            return as_array(value)
-        except ConversionError:
-            return np.stack([operand(item) for item in value])
+    if isinstance(value, Wrapper):
+        return value._as_array()
+    if isinstance(value, list | tuple) and _holds_tensors(value, _MAX_AXES):
+        return np.stack([operand(item) for item in value])
     return as_array(value)
+
+
+def _holds_tensors(items: Any, depth: int) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, Tensor | Wrapper) for kind in kinds):
+        return True
+    has_rows = depth > 0 and not kinds.isdisjoint((list, tuple))
+    return has_rows and any(_holds_tensors(row, depth - 1) for row in items if type(row) in (list, tuple))
 
 
 def _check_rows(rows: Any, depth: int) -> None:

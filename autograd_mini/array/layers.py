@@ -15,7 +15,9 @@ from ..core.graph import EAGER, Node
 from ..core.modes import Mode, current_context, levels
 from ..core.op import Value
 from ..core.tensor import Tensor, wrap
-from .inputs import NUMBERS, ConversionError
+from .advice import why_not
+from .inputs import NUMBERS
+from .refusals import ConversionError
 
 
 class Substitution(Mode):
@@ -104,11 +106,7 @@ def numbers(tensor: Tensor, what: str, explicit: bool = False) -> Value:
         if isinstance(node, Node):
             is_harmless = node.layer.level <= paused or (explicit and node.layer is EAGER)
             if not is_harmless and reaches_a_leaf(node):
-                raise ConversionError(
-                    f"{what} would drop this Tensor's gradient. Stay with Tensors: np.exp(t) for math.exp(t), "
-                    "np.stack([t, u]) for np.array([t, u]), np.zeros(n, like=t) for an array to assign into, "
-                    "a = a + t for a += t. If you only want the numbers, use t.detach()."
-                )
+                raise ConversionError(why_not(what))
         elif node is not None:
             node.layer.reveal(node, what)
         value = value._value

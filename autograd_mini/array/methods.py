@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,9 +15,11 @@ from ..core.modes import unrecorded
 from ..core.op import FUNCTIONS, OPS, Function
 from ..core.tensor import Tensor as CoreTensor
 from ..core.tensor import dispatch
+from .advice import PACKAGE, package_of
 from .functions import call, update
 from .inputs import read_only
 from .layers import numbers, peek
+from .refusals import refused
 from .views import is_scalar
 
 if TYPE_CHECKING:
@@ -62,8 +65,22 @@ def _sequence(args: tuple[Any, ...]) -> Any:
 
 class ArrayMethods(CoreTensor):
     __slots__ = ()
-    __array_priority__ = 1000
-    __pandas_priority__ = 5000
+    # Above a DataFrame's, so that pandas leaves an operation with a Tensor to the Tensor.
+    __array_priority__ = __pandas_priority__ = 5000
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if ufunc is np.isnan:
+            self._check_caller()
+        if method == "__call__" and not kwargs and ufunc in OPS:
+            return dispatch(OPS[ufunc], args)
+        return call(ufunc if method == "__call__" else (ufunc, method), args, kwargs)
+
+    def _check_caller(self) -> None:
+        """SciPy's root finders test a value with `isnan` or `==`. If it passes, they return a root with no slope."""
+        caller = sys._getframe(2)
+        caller = caller.f_back if package_of(caller) == PACKAGE and caller.f_back else caller
+        if str(caller.f_globals.get("__name__")).startswith("scipy.optimize"):
+            numbers(self, "SciPy's solver")
 
     def __array_function__(self, function: object, types: object, args: Any, kwargs: Any) -> Any:
         return call(function, args, kwargs)
@@ -105,6 +122,8 @@ class ArrayMethods(CoreTensor):
         return id(self)
 
     def __eq__(self, other: object) -> Any:
+        if not self.shape:
+            self._check_caller()
         return (
             NotImplemented
             if other is None or isinstance(other, str)
@@ -331,3 +350,14 @@ for _name, _spelling in {
     **{name: f"nn.{name}(t)" for name in ("relu", "sigmoid", "softmax", "log_softmax")},
 }.items():
     setattr(ArrayMethods, _name, _spelt_otherwise(_name, _spelling))
+
+
+def _hidden(name: str) -> property:
+    def refuse(_self: Any) -> None:
+        raise refused(AttributeError(f"A Tensor has no .{name}, as it hides how its entries lie in memory."))
+
+    return property(refuse)
+
+
+for _name in ("base", "ctypes", "flags", "flat", "put", "resize", "strides", "tobytes"):
+    setattr(ArrayMethods, _name, _hidden(_name))

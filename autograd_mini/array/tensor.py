@@ -13,9 +13,10 @@ from ..core.modes import current_context, levels, unrecorded
 from ..core.op import Value
 from ..core.tensor import Tensor as CoreTensor
 from .gradients import accumulate, conjugate
-from .inputs import ConversionError, Data, as_array, read_only
+from .inputs import Data, as_array, read_only
 from .layers import constant, held, is_data, is_leaf, layers_of, live, numbers
 from .methods import ArrayMethods
+from .refusals import ConversionError
 
 _LARGE = 4096
 _large_values: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()

@@ -14,8 +14,13 @@ from ..core.modes import Context, current_context
 from ..core.op import FUNCTIONS, Function, Value
 from ..core.tensor import Tensor, wrap
 from .layers import constant, held, is_data, is_leaf, layers_of, live, peek, reaches_a_leaf
+from .refusals import Refusal
 
 WHOLE: Any = object()
+
+
+class WriteRefused(Refusal, RuntimeError):
+    """NumPy would do this, but a gradient would be lost or go stale."""
 
 
 class View:
@@ -37,7 +42,7 @@ class View:
         view: Any = self
         while view is not None and view.seen != view.writes[0]:
             if view.replay is None:
-                raise RuntimeError(
+                raise WriteRefused(
                     "This Tensor may share memory with one that was written to since. "
                     "Take a .copy() where you reshaped it, or make the view again after the write."
                 )
@@ -83,7 +88,7 @@ def write(tensor: Tensor, value: Value, key: Any = WHOLE) -> None:
         elif is_data(value):
             updates.append((tensor, held(value), tensor._node))
         else:
-            raise RuntimeError("A leaf cannot be given a value from inside grad or vmap.")
+            raise WriteRefused("A leaf cannot be given a value from inside grad or vmap.")
         view: Any = tensor._link
         if tensor is not chain[-1]:
             key = view.key if view.key is not None else _places(view)
@@ -108,7 +113,7 @@ def _writable_chain(tensor: Tensor) -> list[Tensor]:
             view.base._node is not None
             and current_context().paused < view.base._node.layer.level <= view.paused
         ):
-            raise RuntimeError(
+            raise WriteRefused(
                 "This view was made inside no_grad, so writing to it here would cut its base's graph."
             )
         if view.replay is None:
@@ -121,7 +126,7 @@ def _check_outlives(tensor: Any, value: Tensor) -> None:
     """A batch or a checkpoint's value ends with its transform, and would take an older Tensor's data with it."""
     for part in layers_of(value) if hasattr(tensor, "_created_at") else ():
         if not isinstance(part._node, Node) and part._node.layer.level > tensor._created_at:
-            raise RuntimeError(
+            raise WriteRefused(
                 "A Tensor from outside vmap or checkpoint cannot be given a value from inside. "
                 "Return the value from the function, or write to a .copy()."
             )
@@ -142,13 +147,13 @@ def _check_writable(tensor: Tensor) -> None:
         return
     paused = node.layer.level <= current_context().paused
     if not node.parents and node.layer is not EAGER:
-        raise RuntimeError(
+        raise WriteRefused(
             "An argument being differentiated cannot be written to. Start with `x = x.copy()`."
         )
     if not node.parents and not paused:
-        raise RuntimeError("A leaf that requires grad can only be updated inside `with ag.no_grad():`.")
+        raise WriteRefused("A leaf that requires grad can only be updated inside `with ag.no_grad():`.")
     if node.parents and paused and reaches_a_leaf(node):
-        raise RuntimeError(
+        raise WriteRefused(
             "Writing to a computed Tensor inside no_grad would cut its graph. Write outside it."
         )
 
@@ -157,7 +162,7 @@ def _check_not_a_parameter(view: Any) -> None:
     while view.base is not None:
         root, view = view.base, view.base._link
         if isinstance(root._node, Node) and not root._node.parents:
-            raise RuntimeError(
+            raise WriteRefused(
                 "A leaf cannot be written to through a reshaped view. Index it, or take a .copy()."
             )
         if view is None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..array.inputs import NUMBERS, PYTHON_NUMBERS, ConversionError
+from ..array.inputs import NUMBERS, PYTHON_NUMBERS
 from ..array.layers import (
     Substitution,
     held,
@@ -18,6 +18,7 @@ from ..array.layers import (
     numbers,
     reaches_a_leaf,
 )
+from ..array.refusals import ConversionError
 from ..array.scopes import Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor

@@ -102,7 +102,7 @@ def linspace(
 ) -> Any:
     if operator.index(num) < 0:
         raise ValueError(f"The number of samples cannot be negative, but is {num}.")
-    ends: list[Value] = [x if np.isscalar(x) else array(x) for x in (start, stop)]
+    ends: list[Value] = [operand(x) for x in (start, stop)]
     working = np.result_type(*ends, 1.0)
     start, stop = np.broadcast_arrays(cast(array(start), working), cast(array(stop), working))
     gaps = num - 1 if endpoint else num

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..array.functions import implements
+from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply
 from .axes import along, resized
@@ -61,7 +62,7 @@ def products_of_the_others(x: Value, axis: int) -> Value:
 
 def can_divide_out(products: Value) -> bool:
     """Whether these are plain numbers, which are not differentiated again, and none is zero or out of range."""
-    if not isinstance(products, np.ndarray | np.generic):
+    if isinstance(products, Tensor):
         return False
     sizes: Value = np.abs(np.asarray(products))
     safe = np.sqrt(np.finfo(sizes.dtype).max)

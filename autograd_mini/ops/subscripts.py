@@ -9,6 +9,7 @@ import numpy as np
 
 from ..array.functions import implements
 from ..array.layers import alias, is_leaf, layers_of, numbers
+from ..array.refusals import ConversionError
 from ..array.tensor import Tensor
 from ..array.views import is_scalar, link, write
 from ..core.graph import Node
@@ -33,7 +34,7 @@ def _parse(key: Any) -> tuple[tuple[Any, ...], bool]:
             if not _BOUNDS.issuperset((type(part.start), type(part.stop), type(part.step))):
                 bounds = (part.start, part.stop, part.step)
                 part = slice(*(bound if bound is None else operator.index(bound) for bound in bounds))
-        elif isinstance(part, np.integer):
+        elif issubclass(type(part), np.integer):
             part = int(part)
         elif not (type(part) is int or part is None or part is Ellipsis):
             part, basic = alias(array(part)), False
@@ -123,7 +124,7 @@ def assigned(x: Value, key: Any, value: Any, may_overwrite: bool = False) -> Val
     value = array(value)
     drops_slope = x.dtype.kind in "biu" and isinstance(value, Tensor) and value.requires_grad
     if drops_slope or (value.dtype.kind == "c" and x.dtype.kind != "c"):
-        raise TypeError(f"Storing {value.dtype} in a Tensor of dtype {x.dtype} would lose part of it.")
+        raise ConversionError(f"Storing {value.dtype} in a Tensor of dtype {x.dtype} would lose part of it.")
     value = cast(value, x.dtype)
     if key is Ellipsis and value.shape == x.shape != ():
         return value.copy()
@@ -154,4 +155,4 @@ def _can_overwrite(x: Tensor, value: Value) -> bool:
     if is_leaf(x) and layers_of(value):  # that write may yet be refused
         return False
     in_graphs_only = all(isinstance(part._node, Node) for part in (*layers_of(x), *layers_of(value)))
-    return in_graphs_only and not current_context().modes
+    return in_graphs_only and all(hasattr(mode, "keeps_no_values") for mode in current_context().modes)

@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 
 from ..array.gradients import unshared_result
-from ..array.inputs import ConversionError
+from ..array.inputs import unwrapped
 from ..array.layers import live
 from ..array.modes import using
+from ..array.refusals import ConversionError, heeding_refusals
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
 from ..core.modes import Mode, current_context
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import apply, wrap
+from ..core.tensor import apply, operand, wrap
 from ..ops.declare import BATCH_RULES, array
 from ..ops.several import EXAMPLE_OF_BUNDLE, STACK_BUNDLES, Bundle
 from ..ops.shapes import aligned, with_batch
+from .arguments import number_types
 from .derivatives import entering, leaving, node_in
-from .trees import LEAF, Structure, block_of_numbers, flatten, leaves_like, paths, unflatten
+from .trees import LEAF, Structure, flatten, leaves_like, paths, unflatten
 from .wrappers import transformed
 
 
@@ -134,7 +136,10 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             if isinstance(in_axes, list | tuple) and len(in_axes) == len(args)
             else [in_axes] * len(args)
         )
-        blocks = [block_of_numbers(arg) if isinstance(axis, int) else None for arg, axis in zip(args, each)]
+        blocks = [
+            operand(arg) if isinstance(axis, int) and number_types(arg) else None
+            for arg, axis in zip(args, each)
+        ]
         leaves, structure = flatten(
             tuple(arg if block is None else block for arg, block in zip(args, blocks))
         )
@@ -157,7 +162,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                     leaves[i] = StandIn(leaf)
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
             with using(_Mapping(batch)):
-                outputs, out_structure = flatten(f(*unflatten(structure, leaves), **kwargs))
+                outputs, out_structure = flatten(heeding_refusals(f, *unflatten(structure, leaves), **kwargs))
+                outputs = unwrapped(outputs)
             if any(tensor._node is not node for tensor, node in given.values()):
                 raise RuntimeError("A mapped argument cannot be written to. Start with `x = x.copy()`.")
             places = _axis_of_each_leaf(out_axes, out_structure, "out_axes")

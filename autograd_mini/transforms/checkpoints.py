@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from ..array.inputs import ConversionError
+from ..array.advice import why_not
+from ..array.inputs import unwrapped
 from ..array.layers import alias, constant, held, live
+from ..array.refusals import ConversionError, heeding_refusals
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
@@ -20,8 +22,9 @@ from ..core.tensor import apply, wrap
 from ..ops.declare import Composite, ToldWhatIsWanted, batched_by
 from ..ops.selection import TakesSelections
 from ..ops.several import Several, bundled, parts
+from .arguments import stand_in_for
 from .batching import vmap
-from .derivatives import Recording, entering, node_in, stand_in_for
+from .derivatives import Recording, entering, node_in
 from .trees import flatten, unflatten
 from .wrappers import transformed
 
@@ -65,9 +68,7 @@ class Tape(Scope):
         if not self.open:
             raise RuntimeError("This Tensor was left behind inside checkpoint. Return it from the function.")
         if current_context().paused < self.level:
-            raise ConversionError(
-                f"{what} would drop this Tensor's gradient. For just the numbers, use t.detach()."
-            )
+            raise ConversionError(why_not(what))
 
     def finish(self, outputs: list[Any]) -> list[Any]:
         """`outputs`, with those that came from the tape made the results of one op on all that went into them."""
@@ -142,10 +143,10 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
                 leaves[i] = stand_in_for(leaf, entering(leaf.detach()), given[i])
         try:
             args, kwargs = unflatten(structure, leaves)
-            outputs, out_structure = flatten(f(*args, **kwargs))
+            outputs, out_structure = flatten(heeding_refusals(f, *args, **kwargs))
             if any(leaves[i]._node is not slot for i, slot in given.items()):
                 raise RuntimeError("checkpoint's arguments cannot be written to. Start with `x = x.copy()`.")
-            return unflatten(out_structure, tape.finish(outputs))
+            return unflatten(out_structure, tape.finish(unwrapped(outputs)))
         finally:
             tape.close()
             tape.inputs, tape.steps = {}, []  # or the tape and its nodes would form a cycle

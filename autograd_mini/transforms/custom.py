@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..array.inputs import NUMBERS, as_array, read_only
+from ..array.inputs import NUMBERS, as_array, read_only, unwrapped
 from ..array.layers import alias, peek
+from ..array.refusals import attempt
 from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Shape, Value
 from ..core.tensor import apply
@@ -182,11 +183,11 @@ def custom_vjp(f: Callable[..., tuple[Any, Callable[[Any], Sequence[Any]]]]) -> 
 
 def _differentiable(f: Function, on_arrays: Function, op_for: Callable[[Call], UserOp]) -> Function:
     def function(*args: Any, **kwargs: Any) -> Any:
-        if kwargs and any(isinstance(leaf, Tensor) for leaf in flatten(kwargs)[0]):
+        if kwargs and any(isinstance(unwrapped(leaf), Tensor) for leaf in flatten(kwargs)[0]):
             raise TypeError(
                 f"{_name(f)} takes Tensors as positional arguments only, so that each has its rule."
             )
-        arrays = list(filter(_is_array, flatten(args)[0]))
+        arrays = [unwrapped(leaf) for leaf in flatten(args)[0] if _is_array(leaf)]
         if not any(isinstance(array, Tensor) for array in arrays):
             return on_arrays(*args, **kwargs)
         op = op_for(call := Call(f, args, kwargs))
@@ -203,7 +204,7 @@ def _run_rule(call: Call, rule: Function, args: Sequence[Value]) -> Sequence[Val
     if not any(isinstance(arg, Tensor) for arg in args):
         return list(rule(*args))
     with contextlib.suppress(Exception):  # if the Tensors were not the trouble, it will fail again below
-        return list(rule(*args))
+        return list(attempt(rule, *args))
     refusal = not_offered(f"{call.name}'s rule, which is not in NumPy spelling,")
     return parts(apply(SeveralOfAUser(f"{call.name}_vjp", Kind.OPAQUE, rule, refusal), *args))
 

@@ -1,52 +1,53 @@
 """Reverse mode as a transform of functions, and forward mode as its transpose."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec
 
 import numpy as np
 
 from ..array.gradients import conjugate, unshared_result
 from ..array.inputs import NUMBERS
-from ..array.layers import held, live
+from ..array.layers import ancestors, held, live
+from ..array.modes import using
+from ..array.refusals import heeding_refusals
 from ..array.scopes import Scope
 from ..array.stand_ins import StandIn
+from ..array.tables import Labelled, labelled
 from ..array.tensor import Tensor
 from ..core.graph import Layer, Node, backpropagate, dense, leaf, unbroadcast
 from ..core.op import Function, Value
-from ..core.tensor import wrap
 from ..ops.declare import array
 from ..ops.elementwise import cast
-from .trees import flatten, leaves_like, lists_or_arrays, tree_map, unflatten
+from .arguments import DirectReads, ListArgument, compares_identities, stand_in_for
+from .trees import flatten, leaves_like, tree_map, unflatten
 from .wrappers import transformed
 
 P = ParamSpec("P")
 Argnums = int | Sequence[int]
+_NEVER_SHARED = NUMBERS | {np.ndarray, StandIn}
 _INTEGERS = (int, np.integer)
 _HVP_SIGNATURE = inspect.signature(lambda x, v, *args, **kwargs: None)
 
 
 def entering(value: Any) -> Value:
     """An argument as a value that a new layer can hold: nobody else can change it."""
-    if isinstance(value, Tensor):
-        return held(value)
-    return np.asarray(value)[()] if type(value) in NUMBERS else array(value).copy("K")
+    if type(value) in NUMBERS:
+        return np.asarray(value)[()]
+    value = array(value)
+    return held(value) if isinstance(value, Tensor) else value.copy("K")
 
 
 def leaving(value: Any, layer: Layer) -> Any:
     """A result without `layer`. It is a plain array unless an outer layer is still involved."""
+    if type(value) is Labelled:
+        return labelled(leaving(value._as_array(), layer), value._axes)
     if not isinstance(value, Tensor):
         return value
     value = live(value)
     if value._node is not None and value._node.layer is not layer:
         return held(value)
     return value._value.copy() if type(value._value) is np.ndarray else held(value._value)
-
-
-def stand_in_for(given: Any, value: Value, node: Any) -> Tensor:
-    """What the user's function gets in place of the argument `given`."""
-    tensor: Tensor = wrap(value, node, given._result_type if isinstance(given, Tensor) else StandIn)
-    return tensor
 
 
 def node_in(value: Any, layer: Layer) -> Any:
@@ -68,17 +69,25 @@ class Recording:
     """One run of `f(*args)` on a graph of its own, through which cotangents can be pulled back."""
 
     def __init__(self, f: Function, args: Sequence[Any], has_aux: bool = False) -> None:
-        layer = Graph()
-        leaves, self.structure = flatten(tuple(args))
+        layer, args = Graph(), list(args)
+        self.lists = {i: ListArgument(arg) for i, arg in enumerate(args) if ListArgument.suits(arg)}
+        for i, argument in self.lists.items():
+            args[i] = argument.array
+        given, self.structure = flatten(tuple(args))
         self.inputs: list[Node] = []
-        for i, given in enumerate(leaves):
-            value = entering(given)
+        stand_ins = []
+        for arg in given:
+            value = entering(arg)
             if type(value) is not np.ndarray or value.dtype.kind not in "fc":
                 value = cast(value, value.dtype if value.dtype.kind in "fc" else np.dtype(float))
             self.inputs.append(node := leaf(layer, value.shape, value.dtype))
-            leaves[i] = stand_in_for(given, value, node)
+            stand_ins.append(stand_in_for(arg, value, node))
+        args = list(unflatten(self.structure, stand_ins))
+        for i, argument in self.lists.items():
+            args[i] = argument.presented(args[i])
+        reads = DirectReads(given) if not _NEVER_SHARED.issuperset(map(type, given)) else None
         try:
-            result = f(*unflatten(self.structure, leaves))
+            result = heeding_refusals(using(reads)(f) if reads and reads.places else f, *args)
             if has_aux:
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise TypeError("With has_aux=True, the function must return a pair (value, aux).")
@@ -91,6 +100,27 @@ class Recording:
                 self.outputs.append(leaving(out, layer))
         finally:
             layer.close()
+        if reads and reads.found:
+            self._refuse_direct_reads(given, reads.found)
+
+    def _refuse_direct_reads(self, given: list[Any], places: set[int]) -> None:
+        """`grad(lambda y: x * y)(x)` means what it says. A model's parameters, or an unused argument, cannot."""
+        used = set(ancestors(filter(None, self.nodes)))
+        if any(type(given[i]) is not Tensor or self.inputs[i] not in used for i in places):
+            raise ValueError(
+                "The function reads Tensors that were passed to it by another way, such as through a model. Only "
+                "its argument is differentiated, so that part of the gradient would be lost. For a model, call "
+                "loss.backward() and read each parameter's .grad."
+            )
+
+    def like_arguments(self, leaves: Iterable[Value]) -> tuple[Any, ...]:
+        """A derivative for each input, in the structure of the arguments."""
+        args = unflatten(self.structure, leaves)
+        return (
+            tuple(self.lists[i].shaped(x) if i in self.lists else x for i, x in enumerate(args))
+            if self.lists
+            else args
+        )
 
     @property
     def value(self) -> Any:
@@ -144,11 +174,18 @@ def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_
             merged[place] = arg
         return f(*merged, **kwargs)
 
-    return lists_or_arrays(lambda chosen: Recording(partial, chosen, has_aux), chosen)
+    if len(set(map(id, args))) < len(args) and compares_identities(f):
+        arrays = [id(arg) for arg in args if isinstance(arg, np.ndarray)]
+        if any(arrays.count(id(arg)) > 1 for arg in chosen):
+            raise ValueError(
+                "One array was passed twice to a function that tests with `is`, where it would look like two. "
+                "To differentiate by both, write lambda x: f(x, x). To differentiate by one, pass a copy."
+            )
+    return Recording(partial, chosen, has_aux)
 
 
 def by_argnums(recording: Recording, leaves: list[Any], argnums: Argnums) -> Any:
-    tree = unflatten(recording.structure, leaves)
+    tree = recording.like_arguments(leaves)
     return tree[0] if isinstance(argnums, _INTEGERS) else tree
 
 
@@ -208,11 +245,11 @@ def elementwise_grad(f: Callable[P, Any], argnums: Argnums = 0) -> Callable[P, A
 
 def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*args), pullback)`, and `aux` after them with `has_aux`. `pullback(v)` gives vᵀJ for each argument."""
-    recording = lists_or_arrays(lambda args: Recording(f, args, has_aux), args)
+    recording = Recording(f, args, has_aux)
 
     def pullback(cotangent: Any) -> Any:
         given = leaves_like(recording.out_structure, cotangent, "The cotangent")
-        return unflatten(recording.structure, recording.pull(list(map(seed, given, recording.outputs))))
+        return recording.like_arguments(recording.pull(list(map(seed, given, recording.outputs))))
 
     return (recording.value, pullback, recording.aux) if has_aux else (recording.value, pullback)
 
@@ -230,7 +267,7 @@ def jvp(
     """`(f(*primals), J @ tangents)`, and `aux` after them with `has_aux`."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes primals and tangents as tuples, with one entry for each argument.")
-    recording = lists_or_arrays(lambda args: Recording(f, args, has_aux), primals)
+    recording = Recording(f, primals, has_aux)
     given = leaves_like(recording.structure, tangents, "tangents")
     pushed = transposed(recording)([seed(v, node, "tangent") for v, node in zip(given, recording.inputs)])
     result = recording.value, unflatten(recording.out_structure, pushed)
@@ -253,4 +290,10 @@ def hvp(f: Function) -> Function:
 
 def stop_gradient(x: Any) -> Any:
     """The same values, through which no gradient flows."""
-    return tree_map(lambda value: value.detach() if isinstance(value, Tensor) else value, x)
+    return tree_map(_detached, x)
+
+
+def _detached(value: Any) -> Any:
+    if type(value) is Labelled:
+        return Labelled(_detached(value._as_array()), value._axes)
+    return value.detach() if isinstance(value, Tensor) else value

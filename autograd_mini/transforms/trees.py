@@ -48,7 +48,7 @@ def _flatten(tree: Any, leaves: list[Any], depth: int, entries: list[int]) -> St
         else:
             leaves.append(child)
             parts.append(LEAF)
-    return type(tree), keys, tuple(parts)
+    return tree.__class__, keys, tuple(parts)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -77,7 +77,7 @@ def test_as_a_cotangent(data):
 def test_on_either_side_of_an_operator(data):
     for combine, slope in [(operator.mul, CLEAN), (np.multiply, CLEAN), (operator.add, 1 + 0 * W)]:
         for f in (lambda w: combine(w, data), lambda w: combine(data, w)):  # noqa: B023
-            value, gradient = ag.value_and_grad(lambda w: f(w).sum())(W)  # noqa: B023
+            value, gradient = ag.value_and_grad(lambda w: np.sum(f(w)))(W)  # noqa: B023
             assert value == combine(W, CLEAN).sum()
             assert_array_equal(gradient, slope, strict=True)
     assert_array_equal(ag.grad(lambda v: np.sum(v @ data))(np.ones(2)), CLEAN.sum(1), strict=True)

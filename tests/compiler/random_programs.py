@@ -350,7 +350,8 @@ def weighted_sum(f):
     def loss(*args):
         total = 0.0
         for out in f(*args):
-            if hasattr(out, "dtype") and out.dtype.kind in "fc":
+            out = out if hasattr(out, "dtype") else np.multiply(out, 1)  # a Python number
+            if out.dtype.kind in "fc":
                 weights = np.cos(np.arange(out.size)).reshape(out.shape).astype(out.dtype)
                 total = total + np.real(np.sum(out * weights if out.size % 3 else out))
         return total

@@ -16,7 +16,7 @@ from table.harness import RECORDS, cases
 
 import autograd_mini as ag
 from autograd_mini import Tensor, manual, nn
-from autograd_mini.array.inputs import ConversionError
+from autograd_mini.array.refusals import ConversionError
 
 for path in sorted(Path(checks.__file__).parent.glob("records_*.py")):
     importlib.import_module(f"table.{path.stem}")

@@ -1,36 +1,60 @@
 """No gradient is dropped silently."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.interpolate
 import scipy.linalg
+import scipy.optimize
 import scipy.special
+import scipy.stats
 from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
 
 import autograd_mini as ag
 from autograd_mini import Tensor
 
+
+def filled(t):
+    out = np.zeros(2)
+    out[:] = t
+
+
+def added(t):
+    total = np.zeros(2)
+    total += t
+
+
 CONVERSIONS = {
-    "asarray": np.asarray,
-    "array": lambda t: np.array([t, t]),
-    "object array": lambda t: np.array([t, t], dtype=object),
-    "float": lambda t: float(t[0]),
-    "complex": lambda t: complex(t[0]),
-    "np.float64": lambda t: np.float64(t[0]),
-    "math.exp": lambda t: math.exp(t[0]),
-    "Tensor": Tensor,
-    "a.dot(t)": lambda t: np.ones(2).dot(t),
-    "np.full": lambda t: np.full(2, t[0]),
-    "np.sum of a list": lambda t: np.sum([t, t]),
-    "a[:] = t": lambda t: np.ones(2).__setitem__(slice(None), t),
-    "a += t": lambda t: np.ones(2).__iadd__(t),
-    "out=a": lambda t: np.exp(t, out=np.ones(2)),
-    "df @ t": lambda t: pd.DataFrame(np.eye(2)) @ t,
-    "scipy.special": scipy.special.logsumexp,
-    "scipy.linalg": scipy.linalg.norm,
+    "asarray": (lambda t: np.asarray(t), "needs no conversion"),
+    "array": (lambda t: np.array([t, t]), "np.stack"),
+    "object array": (lambda t: np.array([t, t], dtype=object), "np.stack"),
+    "float": (lambda t: float(t[0]), "Leave the conversion out"),
+    "complex": (lambda t: complex(t[0]), "Leave the conversion out"),
+    "np.float64": (lambda t: np.float64(t[0]), "needs no conversion"),
+    "math.exp": (lambda t: math.exp(t[0]), "Use np.exp"),
+    "math.atan": (lambda t: math.atan(t[0]), "Use np.arctan"),
+    "Tensor": (Tensor, "detach"),
+    "a.dot(t)": (lambda t: np.ones(2).dot(t), "Write np.ones(2) @ t"),
+    "np.full": (lambda t: np.full(2, t[0]), "like=t"),
+    "np.sum of a list": (lambda t: np.sum([t, t]), "np.stack"),
+    "a[:] = t": (filled, "np.zeros_like(t)"),
+    "a += t": (added, "Write total = total + t"),
+    "out=a": (lambda t: np.exp(t, out=np.ones(2)), "like=t"),
+    "df @ t": (lambda t: pd.DataFrame(np.eye(2)) @ t, "df.to_numpy() @ t"),
+    "no source": (eval("lambda t: np.ones(2).dot(t)"), "a @ t for a.dot(t)"),
+    "scipy.special": (scipy.special.logsumexp, "scipy.special.logsumexp"),
+    "scipy.linalg": (scipy.linalg.norm, "Write np.linalg.norm"),
+    "scipy.stats": (lambda t: scipy.stats.gamma(2).logpdf(t), "scipy.stats.gamma.logpdf"),
+    "brentq": (lambda t: scipy.optimize.brentq(lambda x: x - t[0], -9, 9), "scipy.optimize.brentq"),
+    "newton": (
+        lambda t: scipy.optimize.newton(lambda x: x - t[0] / t[0], 1.0, lambda x: 1),
+        "scipy.optimize.newton",
+    ),
+    "no version": (lambda t: scipy.interpolate.CubicSpline([0, 1], t), "ag.custom_vjp"),
 }
 
 
@@ -38,18 +62,25 @@ def leaf():
     return Tensor([1.0, 2.0], requires_grad=True)
 
 
-@pytest.mark.parametrize("convert", CONVERSIONS.values(), ids=CONVERSIONS)
-def test_conversions_raise_and_say_what_to_write(convert):
+@pytest.mark.parametrize(("convert", "advice"), CONVERSIONS.values(), ids=CONVERSIONS)
+def test_conversions_raise_and_say_what_to_write(convert, advice):
     for attempt in (convert, lambda t: convert(t * 2), ag.grad(convert), ag.checkpoint(convert)):
-        with pytest.raises(TypeError, match="detach"):
+        with pytest.raises(TypeError, match=re.escape(advice)) as caught:
             attempt(leaf())
-    with pytest.raises(TypeError, match="detach"):
+        assert "scipy" not in str(caught.value) or not re.search("detach|stop_gradient", str(caught.value))
+    with pytest.raises(TypeError, match=re.escape(advice)):
         ag.jit(ag.grad(convert))(np.ones(2))
 
 
 def test_storing_in_one_entry_of_an_array_raises():
-    with pytest.raises((TypeError, ValueError)):
-        np.ones(2)[0] = leaf()[0]
+    def store(t):
+        np.ones(2)[0] = t[0]
+
+    with pytest.raises(TypeError, match="zeros_like"):
+        ag.grad(store)(np.ones(2))
+    with pytest.raises((TypeError, ValueError)) as caught:  # NumPy puts an error of its own in front of ours
+        store(leaf())
+    assert "zeros_like" in str(caught.value.__cause__ or caught.value)
 
 
 def test_conversions_work_where_there_is_nothing_to_lose():

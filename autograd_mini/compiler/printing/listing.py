@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...array.inputs import ConversionError
 from ...array.layers import peek
+from ...array.refusals import ConversionError
 from ...array.tensor import Tensor
 from ...core.op import Function, Kind
 from ...ops.basic import TRANSPOSE

@@ -11,8 +11,8 @@ from numpy.linalg._linalg import EighResult, EigResult, SVDResult
 
 from ...array.functions import implements
 from ...array.gradients import conjugate
-from ...array.inputs import ConversionError
 from ...array.layers import is_traced
+from ...array.refusals import ConversionError
 from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
 from ..elementwise import cast, keep

@@ -8,7 +8,7 @@ from hypothesis import assume
 
 import autograd_mini as ag
 from autograd_mini import Tensor
-from autograd_mini.array.inputs import ConversionError
+from autograd_mini.array.refusals import ConversionError
 
 
 def leaves(result):

@@ -1,0 +1,72 @@
+"""Making sure that a refusal is heard.
+
+Inside a transform, a stand-in refuses some things that the plain array would do. If the user's code, or a
+library, caught that error and carried on, the transform would silently compute another function. So each
+refusal is noted when it is made, and the transform raises it whatever became of it.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+E = TypeVar("E", bound=BaseException)
+
+_noted: ContextVar[list[BaseException] | None] = ContextVar("autograd_mini.refusals", default=None)
+
+
+class Refusal(Exception):
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        refused(self)
+
+
+class ConversionError(Refusal, TypeError):
+    """A Tensor was used where its gradient, its batch or its place in a compiled program would be lost."""
+
+
+def refused(error: E) -> E:
+    """Note an error that plain NumPy would not have raised."""
+    noted = _noted.get()
+    if noted is not None:
+        noted[:] = [error]  # the latest is the best explained, where one was raised from another
+    return error
+
+
+def in_transform() -> bool:
+    """Whether this code was called by a function that `grad`, `vmap`, `jit` or their kin is running."""
+    return _noted.get() is not None
+
+
+def heeding_refusals(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """`f(*args, **kwargs)`, unless something was refused on the way. Transforms run the user's function so."""
+    outer, noted = _noted.get(), list[BaseException]()
+    try:
+        _noted.set(noted)
+        result = f(*args, **kwargs)
+    except Exception as error:
+        if noted and type(error) in (
+            ValueError,
+            SystemError,
+        ):  # the vague errors that NumPy and SciPy make of ours
+            raise noted[0] from None
+        raise
+    finally:
+        _noted.set(outer)
+        if noted:
+            refused(noted[0])
+    if noted:
+        noted[0].add_note("This error was caught, but going on without it would have changed the function.")
+        raise noted[0]
+    return result
+
+
+def attempt(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """`f(*args, **kwargs)`, for a caller who will catch a refusal and get the same result in another way."""
+    outer = _noted.get()
+    before = list(outer or ())
+    try:
+        return heeding_refusals(f, *args, **kwargs)
+    finally:
+        if outer is not None:
+            outer[:] = before
