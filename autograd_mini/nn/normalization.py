@@ -12,11 +12,18 @@ from .module import Buffer, Module, Parameter
 from .state import assign
 
 
+def _mean(x: Value, axes: tuple[int, ...]) -> Value:
+    if isinstance(x, Tensor):
+        return x.mean(axes, keepdims=True)
+    # Unlike a Tensor's, an array's float32 sum down a long column drifts.
+    return x.mean(axes, np.promote_types(x.dtype, float), keepdims=True).astype(x.dtype)
+
+
 def _moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
     """The mean, the deviations from it, and their mean square."""
-    mean = x.mean(axes, keepdims=True)
+    mean = _mean(x, axes)
     deviations = x - mean
-    return mean, deviations, (deviations * deviations).mean(axes, keepdims=True)
+    return mean, deviations, _mean(deviations * deviations, axes)
 
 
 def _inverse_root(variance: Value) -> Value:

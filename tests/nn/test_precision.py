@@ -39,6 +39,12 @@ def test_float16_batch_norm_remembers_a_variance_that_float16_cannot_hold():
     assert_rounds_to(layer.eval()(x[:2]), [[-1], [1]])
 
 
+def test_float32_batch_norm_over_a_million_rows(run):
+    x = 100 + np.random.default_rng(0).standard_normal((10**6, 2), np.float32)
+    y = run(nn.BatchNorm(2, affine=False, dtype=np.float32))(x)
+    np.testing.assert_allclose(y, (x - x.mean(0, dtype=float)) / x.std(0, dtype=float), atol=2e-4)
+
+
 def test_a_variance_that_overflows_gives_nan_and_not_zeros():
     with np.errstate(all="ignore"):
         assert np.isnan(nn.LayerNorm(2, dtype=np.float32)([-1e30, 1e30])).all()
