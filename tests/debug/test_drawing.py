@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import autograd_mini as ag
-from autograd_mini import Tensor
+from autograd_mini import Tensor, nn
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot")
 
@@ -112,11 +112,74 @@ def test_a_missing_package_names_its_extra(monkeypatch):
         ag.draw(example())
 
 
+@needs_dot
+@pytest.mark.parametrize("number", [int, float])
+def test_a_function_shows_each_value_and_gradient(number):
+    def f(x, y, z):
+        q = x + y
+        return q * z - 0.5
+
+    nodes, edges = shown(ag.draw(f, *map(number, (-2, 5, -4))))
+    assert nodes == [
+        ["0.5"],
+        ["multiply", "value = -12", "grad = 1"],
+        ["q = add", "value = 3", "grad = -4"],
+        ["subtract", "value = -12.5", "grad = 1"],
+        ["x", "value = -2", "grad = -4"],
+        ["y", "value = 5", "grad = -4"],
+        ["z", "value = -4", "grad = 3"],
+    ]
+    assert {("x", "q = add"), ("z", "multiply"), ("0.5", "subtract")} <= edges
+
+
+@needs_dot
+def test_arrays_containers_and_constants():
+    small, large = np.array([[1.0, 2.0], [3.0, 4.0]]), np.ones((9, 2))
+
+    def f(params, depth):
+        h = params["w"]
+        for _ in range(depth):
+            h = small @ h
+        return np.sum(large @ h) * params["scales"][0]
+
+    nodes, _ = shown(ag.draw(f, {"w": np.array([1, -1]), "scales": [2.0]}, 1))
+    for node in (
+        ["w", "(2,)", "value = [1, -1]", "grad = [72, 108]"],
+        ["scales[0]", "value = 2", "grad = -18"],
+        ["small = [[1, 2],", "[3, 4]]"],
+        ["large", "(9, 2)"],
+        ["matmul", "(9,)", "‖value‖ = 6", "‖grad‖ = 6"],
+    ):
+        assert node in nodes
+
+
+@needs_dot
+def test_a_models_parameters_are_named_and_left_as_they_were():
+    model = nn.Sequential(nn.Linear(2, 1), nn.Tanh())
+    x = Tensor([1.0, 2.0], requires_grad=True)
+    titles = [lines[0] for lines in shown(ag.draw(model, x))[0]]
+    assert {"0.weight", "0.bias"} <= set(titles)
+    assert all(p.grad is None for p in (x, *model.parameters()))
+
+
+def test_data_that_plain_numpy_needs_stays_plain():
+    assert "grad = [1, 2]" in str(ag.draw(lambda w, X: np.asarray(X) @ w, np.ones(2), np.array([1.0, 2.0])))
+
+
+def test_an_output_that_is_not_a_scalar_has_values_only():
+    source = str(ag.draw(np.exp, np.zeros(2)))
+    assert "value = [1, 1]" in source and "grad =" not in source and "not a scalar" in source
+
+
 def test_bad_input(tmp_path):
     with pytest.raises(TypeError, match="needs a Tensor"):
         ag.draw(np.ones(2))
     with pytest.raises(ValueError, match="no graph"):
         ag.draw(Tensor(1.0))
+    with pytest.raises(ValueError, match="no graph"):
+        ag.draw(lambda x: 2.0, 1.0)
+    with pytest.raises(TypeError, match="one result"):
+        ag.draw(lambda x: (x, x), 1.0)
     with pytest.raises(ValueError, match="max_nodes"):
         ag.draw(example(), max_nodes=0)
     with pytest.raises(ValueError, match=r"\.dot, \.svg or \.png"):
