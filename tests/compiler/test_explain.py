@@ -1,9 +1,15 @@
 """The printed equations are read back as mathematics, and must give the engine's numbers."""
 
+import contextlib
+import functools
+import io
+import itertools
 import re
+import sys
 
 import numpy as np
 import pytest
+from equations import as_matrix, assert_true, equations, evaluated
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -14,11 +20,6 @@ rng = np.random.default_rng(0)
 W1, W2, X = rng.normal(size=(4, 3)), rng.normal(size=(2, 4)), rng.normal(size=(5, 3))
 LABELS = np.array([0, 1, 1, 0, 1])
 SOFT = rng.dirichlet([1, 1], 5)
-
-
-def equations(explanation):
-    """Each numbered line, without its number, remark and shape."""
-    return [found[1] for found in re.finditer(r"^\(\d+\) +(.*?)  ", str(explanation), re.M)]
 
 
 def network(W, X, d):
@@ -72,80 +73,6 @@ def test_adaline(column, rows):
     assert r"-\alpha \,X^{\top}\,e" in explanation._repr_latex_()
 
 
-class Reader:
-    """Evaluates an equation as a mathematician would: every array is a matrix, and a vector is a column."""
-
-    TOKEN = re.compile(
-        r"[\d.]+(?:e−?\d+)?|(?:Σ[ᵢⱼ]?|tanh|sin|cos|exp|log|softmax|ones|zeros|broadcast)\(|[^\Wᵀ\d][¹²³⁰⁴-⁹]*|\S"
-    )
-
-    def __init__(self, text, values):
-        self.tokens, self.values = [*self.TOKEN.findall(text), "$"][::-1], values
-
-    def take(self, *options):
-        return self.tokens.pop() if self.tokens[-1] in options else None
-
-    def sum(self):
-        x = -self.entrywise() if self.take("−") else self.entrywise()
-        while sign := self.take("+", "−"):
-            x = x + self.entrywise() if sign == "+" else x - self.entrywise()
-        return x
-
-    def entrywise(self):
-        x = self.product()
-        while sign := self.take("⊙", "/"):
-            x = x * self.product() if sign == "⊙" else x / self.product()
-        return x
-
-    def product(self):
-        x = self.power()
-        while self.take("·") or self.tokens[-1] not in "+−⊙/),$":
-            y = self.power()
-            x = x * y if 1 in (x.size, y.size) else x @ y
-        return x
-
-    def power(self):
-        x = self.atom()
-        return x.T if self.take("ᵀ") else x ** self.atom() if self.take("^") else x
-
-    def shape(self):
-        return int(self.tokens.pop()), int(self.tokens.pop()) if self.take("×") else 1
-
-    def atom(self):
-        token = self.tokens.pop()
-        if token[-1] != "(":
-            return (
-                self.values[token] if token in self.values else np.array([[float(token.replace("−", "-"))]])
-            )
-        if token in ("ones(", "zeros("):
-            x = getattr(np, token[:-1])(self.shape())
-        elif token == "broadcast(":
-            x = np.broadcast_to(self.sum(), self.take(",") and self.shape())
-        elif token[0] == "Σ":
-            x = self.sum().sum({"Σ(": None, "Σᵢ(": 0, "Σⱼ(": 1}[token], keepdims=True).reshape(-1, 1)
-        elif token == "softmax(":
-            x = np.exp(self.sum())
-            x = x / x.sum(1, keepdims=True)
-        else:
-            x = self.sum() if token == "(" else getattr(np, token[:-1])(self.sum())
-        assert self.take(")")
-        return x
-
-
-def as_matrix(x):
-    return np.reshape(x, (len(x), -1) if np.ndim(x) else (1, 1))
-
-
-def evaluated(explanation, values):
-    values = {name: as_matrix(x) for name, x in values.items()}
-    for line in equations(explanation):
-        *names, right = line.split(" = ")
-        reader = Reader(right, values)
-        values |= dict.fromkeys(names, reader.sum())
-        assert reader.tokens == ["$"], line
-    return values
-
-
 def test_a_deeper_network_read_back_is_manual_backprop():
     weights = [W1, rng.normal(size=(4, 4)), W2]
 
@@ -165,9 +92,13 @@ def test_a_deeper_network_read_back_is_manual_backprop():
 FORMS = {
     "M": ["M + M", "M - M", "M * M", "M @ M", "M.T", "-M", "s * M", "-2.0 * M", "M + v", "v * M", "M - M.sum(0)",
           "M / (2 + M * M).sum(0, keepdims=True)", "M / s",
-          "M / (2 + np.sin(M))", "M ** 2", "np.tanh(M)", "v[:, None] * v"],
-    "v": ["v + v", "v - v", "v * v", "M @ v", "v @ M", "-v", "v * s", "v * 0.5", "M.sum(1)", "v ** 3", "np.sin(v)"],
-    "s": ["v @ v", "np.sum(M)", "s * s", "s - s", "-s", "0.5 * s", "s ** 2", "np.cos(s)"],
+          "M / (2 + np.sin(M))", "M ** 2", "np.tanh(M)", "v[:, None] * v",
+          "1 / (1 + np.exp(-np.sin(M)))", "np.maximum(0, M)", "M / 3", "M - M.mean(1, keepdims=True)", "1 - M",
+          "np.log(nn.softmax(np.sin(M)))", "nn.softmax(np.sin(M), 0)", "np.log(1 - nn.sigmoid(np.sin(M))) * M"],
+    "v": ["v + v", "v - v", "v * v", "M @ v", "v @ M", "-v", "v * s", "v * 0.5", "M.sum(1)", "v ** 3", "np.sin(v)",
+          "M.mean(0)", "M[np.arange(3), y]",
+          "np.log(nn.softmax(np.sin(v))) * v", "np.log(nn.sigmoid(np.sin(v)))"],
+    "s": ["v @ v", "np.sum(M)", "np.mean(v)", "np.sum(M.sum(1))", "s * s", "s - s", "-s", "0.5 * s", "s ** 2", "np.cos(s)"],
 }  # fmt: skip
 LEAVES = {"M": ["A", "B"], "v": ["u", "w"], "s": ["a"]}
 
@@ -195,21 +126,22 @@ def test_random_formulas_read_back(formulas):
         "w": draw(-1, 1, 3),
         "a": 0.7,
     }
+    y = np.array([2, 0, 2])
     for matrix, vector in formulas:
-        f = eval(f"lambda p: (lambda A, B, u, w, a: np.sum(np.sin(({matrix}) @ ({vector}))))(**p)")
+        f = eval(
+            f"lambda p: (lambda A, B, u, w, a: np.sum(np.sin(({matrix}) @ ({vector}))))(**p)",
+            {"np": np, "nn": nn, "y": y},
+        )
         explanation = ag.explain(f, point)
-        values, (cost, grads) = evaluated(explanation, point), ag.value_and_grad(f)(point)
+        values, (cost, grads) = evaluated(explanation, point | {"y": y}), ag.value_and_grad(f)(point)
         for name, expected in {"C": cost, **{f"∂C/∂{key}": g for key, g in grads.items()}}.items():
             np.testing.assert_allclose(
                 values[name], as_matrix(expected), 1e-9, 1e-12, err_msg=str(explanation)
             )
 
 
-def test_a_part_of_a_derivative_is_not_called_the_whole():
-    explanation = ag.explain(lambda w, X: np.sum(np.sin(X @ w)) + np.sum(np.exp(X @ w)), W1[0], X)
-    assert "∂C/∂x" not in str(explanation)
-    values = evaluated(explanation, {"w": W1[0], "X": X})
-    np.testing.assert_allclose(values["∂C/∂w"][:, 0], X.T @ (np.cos(X @ W1[0]) + np.exp(X @ W1[0])))
+def test_a_value_that_is_computed_twice_gets_its_whole_derivative():
+    assert_true(lambda w, X: np.sum(np.sin(X @ w)) + np.sum(np.exp(X @ w)), W1[0], X)
 
 
 def test_captured_arrays_and_named_intermediates():
@@ -245,3 +177,54 @@ def test_constant_cost_and_unused_argument():
 def test_only_a_scalar_is_explained():
     with pytest.raises(ValueError, match="scalar output"):
         ag.explain(np.tanh, X)
+
+
+def test_prints_in_ascii_where_the_symbols_cannot_be_encoded():
+    def cost(w, X, alpha, größe):
+        e = größe - alpha * X @ w
+        return 0.5 * e @ e
+
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    with contextlib.redirect_stdout(pipe):
+        print(ag.explain(cost, W1[0], X, 0.1, X[:, 0]), flush=True)
+    text = pipe.buffer.getvalue().decode("ascii")
+    assert equations(text) == [r"e = gr\xf6\xdfe - alpha X w", "C = 0.5 e^T e", "dC/dw = -alpha X^T e"]
+
+
+def calls_made(function):
+    calls = itertools.count()
+    previous = sys.getprofile()
+    sys.setprofile(lambda *_: next(calls))
+    try:
+        result = function()
+    finally:
+        sys.setprofile(previous)
+    return next(calls), len(str(result))
+
+
+@pytest.mark.parametrize(
+    "printer", [ag.explain, lambda f, *args: ag.source(ag.grad(f), *args)], ids=["explain", "source"]
+)
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda _x, _s: _s * _x,
+        lambda _x, _s: _x * _x,
+        lambda _x, _s: _x[::-1] + np.sin(_x),
+        lambda _x, _s: np.log(1 / (1 + np.exp(-_x))) + _x,
+    ],
+    ids=["scaled", "squared", "shared", "sigmoids"],
+)
+def test_work_and_text_grow_in_proportion(printer, step):
+    def run(length):
+        return printer(lambda x, s: functools.reduce(step, [s] * length, x).sum(), np.ones(2), 1.0)
+
+    with np.errstate(all="ignore"):
+        run(1)
+        short, long = calls_made(lambda: run(10)), calls_made(lambda: run(40))
+    assert all(b < 5 * a for a, b in zip(short, long))
+
+
+def test_depth_needs_no_recursion():
+    explanation = ag.explain(lambda x: functools.reduce(lambda _x, _: np.sin(_x), range(1100), x), 1.0)
+    assert str(explanation).count("cos(") == 1100

@@ -1,6 +1,7 @@
 """Generated source is run on its own, and compared with the eager engine or with plain NumPy."""
 
 import ast
+import functools
 import importlib
 import inspect
 import pickle
@@ -232,12 +233,50 @@ def test_what_cannot_be_written_is_named():
 
     with pytest.raises(TypeError, match="cannot write the op 'lookup'.*Path"):
         ag.source(ag.defop(lookup, None), V)
-    with pytest.raises(ConversionError, match="np.where"):
-        ag.source(lambda x: x[x > 0], V)
+    with pytest.raises(ConversionError, match="needs numbers"):
+        ag.source(np.asarray, V)
     w = Tensor(V)
     with pytest.raises(RuntimeError, match="writes to an outside Tensor"):
         ag.source(w.__iadd__, V)
     np.testing.assert_array_equal(w.data, V)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(x**2) if x.sum() > 0 else np.sum(x),
+        lambda x: np.sum(x) if x.sum() < 0 or not x.all() else np.sum(x**2),
+        lambda x: np.sum(x[x > 0] ** 2),
+        lambda x: np.sum(x * np.eye(3)[np.argmax(x)]),
+    ],
+)
+def test_what_python_was_told_is_asserted(f):
+    x = np.array([3.0, -1.0, 2.0])
+    function = written(ag.value_and_grad(f), x)
+    checks.assert_same(function(2 * x), ag.value_and_grad(f)(2 * x))
+    with pytest.raises(AssertionError):
+        function(-x)
+
+
+def test_an_argument_that_indexes_a_plain_array_is_asserted():
+    function = written(lambda y: np.eye(2)[y], LABELS)
+    np.testing.assert_array_equal(function(LABELS), np.eye(2)[LABELS])
+    with pytest.raises(AssertionError):
+        function(1 - LABELS)
+
+
+def test_a_notebook_shows_code():
+    code = ag.source(np.sin, V)
+    assert code._repr_markdown_() == f"```python\n{code}```"
+    assert ag.source(lambda p: p["```"], {"```": V})._repr_markdown_().startswith("````python\n")
+
+
+def test_a_long_chain_of_views_is_valid_python():
+    def f(x):
+        return functools.reduce(lambda _x, _: _x[1:], range(3000), x)
+
+    x = np.arange(3003.0)
+    np.testing.assert_array_equal(written(f, x)(x), x[3000:])
 
 
 def test_backward_and_checkpoints():

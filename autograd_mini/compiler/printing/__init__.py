@@ -1,4 +1,5 @@
-"""Programs for people to read: `source` writes NumPy with `literals`, and `explain` maths with `notation`.
+"""Programs for people to read. Both kinds print a `listing`, whose names come from `naming`.
 
-Both print a `listing`, whose names come from `naming`.
+`source` writes NumPy, with `literals`. `explain` traces under `textbook`, and writes its `steps` as `equations`
+in mathematical `notation`.
 """

@@ -3,26 +3,31 @@
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...array.layers import peek
+from ...array.modes import using
 from ...array.refusals import ConversionError
 from ...array.tensor import Tensor
 from ...core.op import Function, Kind
-from ...ops.basic import TRANSPOSE
+from ...ops.activations import RELU, SIGMOID, SOFTPLUS
+from ...ops.basic import ADD, TANH, TRANSPOSE
+from ...ops.indexing import INDEX
 from ...transforms.trees import flatten, lists_or_arrays, paths
 from ..calls import TracedCall
 from ..program import Program, Var
 from ..signatures import is_traced, normalised
 from ..simplify import simplify
 from .naming import Observer, distinct
+from .textbook.mode import KEPT_WHOLE, Textbook
 
 MAX_OPS_IN_A_LINE = 4
-ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus")
+MAX_NESTING = 12  # which counts slight ops too
+ACTIVATIONS = (TANH, SIGMOID, RELU, SOFTPLUS)
 
 
 def bind(f: Function, args: Any, kwargs: Any) -> inspect.BoundArguments:
@@ -48,9 +53,9 @@ def subscript(key: Any, show: Callable[[Any], str] = repr) -> str:
 class Listing:
     """`f(*args, **kwargs)` as a program. A path is a parameter's name, then the keys that lead to a leaf."""
 
-    def __init__(self, f: Function, args: Any, kwargs: Any, keep: Collection[str] = ()) -> None:
-        """`keep` names the composite ops to leave whole. With it, scalars also stay where they were."""
-        lists_or_arrays(lambda given: self._trace(f, given, kwargs, keep), args)
+    def __init__(self, f: Function, args: Any, kwargs: Any, as_textbook: bool = False) -> None:
+        """A textbook's program has whole formulas in place of what is stable or fast, and moves no scalar."""
+        lists_or_arrays(lambda given: self._trace(f, given, kwargs, as_textbook), args)
         call, seen = self.call, self.seen
         if any(state.written for state in call.states):
             raise RuntimeError(
@@ -64,24 +69,31 @@ class Listing:
             if call.traced[i]
         }
         self.paths = {var: path for path, var in self.inputs.items()}
-        self.examples = {var: call.leaves[i] for i, var in call.variables.items()}
+        self.examples = {var: call.leaves[i] for i, var in call.variables.items()} | seen.constants
         for state in call.states:
             self.examples[state.initial._node] = peek(state.tensor)
             if state.leaf and state.leaf.initial:
                 self.examples[state.leaf.initial] = state.leaf.original.grad
-        program = call.program()
-        arrays, count = iter(program.outputs), len(call.results)
+        arrays = map(call.trace.var, call.outputs)
         outputs = [
             next(arrays) if isinstance(x, Tensor | np.ndarray) else call.trace.var(x) for x in call.results
         ]
+        conditions = {tensor._node: tensor._value for tensor in seen.revealed}
+        program = Program(call.trace.inputs, call.trace.steps, [*outputs, *conditions]).pruned()
+        count = len(program.outputs)
         constants = self._name_constants(program)
         before = [*program.inputs, *constants, *program.steps]
         # Asking for every variable as an output tells what has become of each.
         program = simplify(
-            program._replace(outputs=outputs + before), move_scales=not keep, signed_zeros=False
+            program._replace(outputs=program.outputs + before),
+            move_scales=not as_textbook,
+            signed_zeros=False,
         )
         after = dict(zip(before, program.outputs[count:]))
         self.program = program._replace(outputs=program.outputs[:count]).pruned()
+        self.results = self.program.outputs[: len(outputs)]
+        self.conditions = dict(zip(self.program.outputs[len(outputs) :], conditions.values()))
+        """The values that Python was told. The program holds only where they come out the same."""
         self.chosen = {after[v]: name for v, name in reversed(seen.chosen.items()) if v in after}
         self.chosen |= {var: str(var.name) for var in after.values() if var.name}
         self.hinted = {after[v]: name for v, name in reversed(seen.hinted.items()) if v in after}
@@ -96,7 +108,7 @@ class Listing:
         self.errors = {g for g, _ in layers if g in self.owner}
         """The cotangents of products: the δ of each layer."""
 
-    def _trace(self, f: Function, args: Any, kwargs: Any, keep: Collection[str]) -> None:
+    def _trace(self, f: Function, args: Any, kwargs: Any, as_textbook: bool) -> None:
         self.bound = bind(f, args, kwargs)
         self.bound.apply_defaults()
         leaves, structure = flatten((self.bound.args, self.bound.kwargs))
@@ -104,9 +116,10 @@ class Listing:
         # A number that steers Python, such as an axis or a depth, has to become part of the program.
         for settings in ((), (int,), (int, float)):
             traced = [is_traced(x) and (i < first or type(x) not in settings) for i, x in enumerate(leaves)]
-            self.seen = Observer()
+            self.seen = Observer(for_equations=as_textbook)
+            run, keep = (using(Textbook(self.seen))(f), KEPT_WHOLE) if as_textbook else (f, ())
             try:
-                self.call = TracedCall(partial(self.seen.run, f), structure, leaves, traced, keep)
+                self.call = TracedCall(partial(self.seen.run, run), structure, leaves, traced, keep)
                 return
             except (ConversionError, TypeError):
                 if float in settings or not any(
@@ -146,15 +159,22 @@ class Listing:
         owners: set[Var] = set()
         for _ in range(2):  # once a cotangent has a line, its value needs one too
             ops: Counter[Var] = Counter()
+            depth: Counter[Var] = Counter()
             lines = []
             for step in self.program.steps:
                 ops[step] = (not slight(step)) + sum(ops[arg] for arg in step.args)
+                depth[step] = 1 + max(depth[arg] for arg in step.args)
                 wanted = (
                     uses[step] > 1 or step in self.errors or step in owners or ops[step] > MAX_OPS_IN_A_LINE
                 )
-                if required(step) or step in self.chosen or (wanted and ops[step]):
+                if (
+                    required(step)
+                    or step in self.chosen
+                    or (wanted and ops[step])
+                    or depth[step] > MAX_NESTING
+                ):
                     lines.append(step)
-                    ops[step] = 0
+                    ops[step] = depth[step] = 0
             owners = {self.owner[g] for g in lines if g in self.owner}
         return lines
 
@@ -164,12 +184,18 @@ class Listing:
         taken |= set(plain.values())
         unnamed = {path[0] for var, path in self.paths.items() if var not in self.chosen}
         wishes, numbered = {}, set()
+        product = "z" if "x" in {*taken, *self.chosen.values()} else "x"
         for var in (var for var in variables if var not in plain):
             wish, path = self.chosen.get(var), self.paths.get(var)
             if path and not var.name and (isinstance(path[-1], str) or path[0] in unnamed):
                 wish = [key for key in path if isinstance(key, str)][-1]
-            elif not wish and (_is_product(var) or var.opname in ACTIVATIONS) and var.shape:
-                wish = "x" if _is_product(var) else "h"
+            elif (
+                not wish
+                and (_is_product(var) or var.op in ACTIVATIONS)
+                and var.shape
+                and self.hinted.get(var) != "p"
+            ):
+                wish = product if _is_product(var) else "h"
                 numbered.add(var)
             wishes[var] = clean(wish or self.hinted.get(var) or ("t" if var.op else "c"))
         return plain | distinct(wishes, taken, numbered)
@@ -177,12 +203,12 @@ class Listing:
 
 def is_view(step: Var) -> bool:
     """Whether `step` is `x.T` or a slice, which reads better than any name."""
-    return (step.opname == "transpose" and step.ndim == 2) or (step.opname == "index" and not step.args[1:])
+    return (step.op is TRANSPOSE and step.ndim == 2) or (step.op is INDEX and not step.args[1:])
 
 
 def _is_product(var: Var) -> bool:
     """Whether `var` is a product, perhaps plus a bias."""
-    parts = var.args if var.opname == "add" else [var]
+    parts = var.args if var.op is ADD else [var]
     return any(part.op and part.op.kind is Kind.PRODUCT for part in parts)
 
 

@@ -1,27 +1,32 @@
 """Where names come from: the variables that held a value, and the value whose cotangent it is."""
 
+import functools
+import inspect
 import itertools
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ...array.layers import layers_of
+from ...array.layers import layers_of, peek
 from ...array.modes import using
 from ...array.tensor import Tensor
 from ...core.graph import Node, Shares, backpropagate, dense, unbroadcast
 from ...core.modes import Apply, Mode, Pull
 from ...core.op import Function, Op, Value
-from ...ops.indexing import Scattered
+from ...core.tensor import wrap
+from ...ops.basic import ADD
+from ...ops.elementwise import CAST
+from ...ops.indexing import SCATTER, Scattered
 from ...ops.selection import Selected
 from ...ops.several import Bundle
+from ...transforms.trees import flatten
 from ..program import Var
 from ..trace import active_trace
 
-_PACKAGE = __name__.split(".")[0]
+PACKAGE = __name__.split(".")[0]
 _SAY_NOTHING = ("out", "result", "value", "share")
 
 
@@ -32,10 +37,20 @@ def traced(value: Any) -> Var | None:
     return next((part._node for part in layers_of(value) if isinstance(part._node, Var)), None)
 
 
+def callers() -> list[FrameType]:
+    """The frames that are running inside `Observer.run`, outermost first."""
+    frames, frame = [], inspect.currentframe()
+    while frame and frame.f_code is not Observer.run.__code__:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
 class Observer(list[Var], Mode):
     """Stands in for a trace's list of steps and sees each op as a mode, to note what things are called."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_equations: bool) -> None:
+        self.for_equations = for_equations
         self.chosen: dict[Var, str] = {}  # by the user's code
         self.hinted: dict[Var, str] = {}  # by the code of ops, such as `d` in cross_entropy
         self.arrays: dict[int, tuple[str, Any]] = {}  # plain arrays, which the trace knows only as constants
@@ -44,9 +59,15 @@ class Observer(list[Var], Mode):
         self.shares: dict[Var, list[Var]] = {}
         self.backward_steps: set[Var] = set()
         self.frames: list[FrameType] = []
+        self.constants: dict[Var, Value] = {}  # inputs that stand for plain arrays
+        self.revealed: list[Tensor] = []  # what Python has been told, such as the condition of an `if`
+        self.may_be_revealed: dict[Var, Value] = {}
 
     def run(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-        active_trace().steps = self
+        trace = active_trace()
+        trace.steps, trace.reveal = self, functools.partial(self._reveal, trace.reveal)
+        for leaf in flatten((args, kwargs))[0]:
+            self._allow(leaf)
         with using(self):
             result = f(*args, **kwargs)
         self._read([])
@@ -54,25 +75,45 @@ class Observer(list[Var], Mode):
 
     def append(self, step: Var) -> None:
         super().append(step)
-        frames, frame = [], sys._getframe().f_back
-        while frame and frame.f_code is not Observer.run.__code__:
-            frames.append(frame)
-            if frame.f_code is backpropagate.__code__:
-                self.backward_steps.add(step)
-            frame = frame.f_back
-        self._read(frames[::-1])
+        frames = callers()
+        if any(frame.f_code is backpropagate.__code__ for frame in frames):
+            self.backward_steps.add(step)
+        self._read(frames)
+
+    def read_names(self) -> None:
+        self._read(callers())
+
+    def _allow(self, value: Value) -> None:
+        """Python may ask for truth values and indices. A Python number that it asks for is better built in.
+
+        Equations only have to hold for the given data. Code that asserted all of it would be of no use.
+        """
+        kinds = "biuf" if self.for_equations else "biu"
+        if (
+            isinstance(value, Tensor)
+            and (var := traced(value))
+            and var.dtype.kind in ("b" if var.weak else kinds)
+        ):
+            self.may_be_revealed[var] = peek(value)
+
+    def _reveal(self, otherwise: Callable[[Var, str], None], var: Var, what: str) -> None:
+        if var.value is None and var in self.may_be_revealed:
+            self.revealed.append(wrap(self.may_be_revealed[var], var))
+        else:
+            otherwise(var, what)
 
     def _read(self, frames: list[FrameType]) -> None:
         """A value gets its name after its step, so the frames of the step before are read again."""
         for frame in dict.fromkeys(self.frames + frames):
             code = frame.f_code
             package, _, module = str(frame.f_globals.get("__name__")).partition(".")
-            ours = package in (_PACKAGE, "numpy") and not code.co_filename.startswith("<doctest")
+            ours = package in (PACKAGE, "numpy") and not code.co_filename.startswith("<doctest")
             if code.co_name == "forward":  # a layer's parameters go by their attributes
                 for name, value in getattr(frame.f_locals.get("self"), "__dict__", {}).items():
                     if state := active_trace().states.get(id(value)):
                         self.hinted.setdefault(state.initial._node, name)
-            if ours and (not module.startswith("ops.") or module in ("ops.indexing", "ops.subscripts")):
+            gives_hints = module.startswith("ops.") and module not in ("ops.indexing", "ops.subscripts")
+            if ours and (self.for_equations or not gives_hints):
                 continue
             scope = dict(frame.f_locals)
             if ours:
@@ -93,6 +134,7 @@ class Observer(list[Var], Mode):
 
     def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
         out = proceed(op, args, kwargs)
+        self._allow(out)
         for tensor in (*args, out):
             if isinstance(tensor, Tensor) and isinstance(tensor._node, Node) and (var := traced(tensor)):
                 self.values.setdefault(tensor._node, var)
@@ -110,10 +152,10 @@ class Observer(list[Var], Mode):
     def gradients(self, outputs: list[Var]) -> Iterator[tuple[Var, Var]]:
         """The outputs that add up the shares of an input, each with that input."""
         for out in outputs:
-            parts = [out, *out.args[::-1]] if out.opname == "add" else [out]
-            parts += [part.args[0] for part in parts if part.opname == "scatter"]
+            parts = [out, *out.args[::-1]] if out.op is ADD else [out]
+            parts += [part.args[0] for part in parts if part.op is SCATTER]
             owners = [var for part in parts for var in self.shares.get(part, ())]
-            inputs = [x for var in owners if not (x := var.args[0] if var.opname == "astype" else var).op]
+            inputs = [x for var in owners if not (x := var.args[0] if var.op is CAST else var).op]
             if inputs and out in self.backward_steps:
                 yield out, inputs[0]
 

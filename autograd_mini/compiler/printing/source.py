@@ -2,15 +2,21 @@
 
 import builtins
 import inspect
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...array.tensor import Tensor
-from ...core.op import Function, Kind
-from ...ops.indexing import pieces_of
-from ...ops.several import Several
+from ...core.op import Function, Kind, Op
+from ...ops.basic import BROADCAST_TO, MATMUL, MULTIPLY, NEGATIVE, SUM, TRANSPOSE
+from ...ops.elementwise import CAST, IMAG, KEEP, REAL
+from ...ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
+from ...ops.reductions import ALL, ANY, MAX, MIN
+from ...ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE, Several
+from ...ops.shapes import CONCATENATE, RESHAPE
+from ...ops.softmax import CHECK_RANGE
 from ...transforms.custom import UserOp
 from ...transforms.trees import LEAF, Structure, flatten, paths
 from ..program import Var
@@ -18,26 +24,42 @@ from .listing import Listing, bind, is_view, subscript
 from .literals import Preamble, identifier, number, sequence
 from .naming import distinct
 
-COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
-OPERATORS = {
-    "add": ("+", SUM),
-    "subtract": ("-", SUM),
-    "power": ("**", POWER),
-    "multiply": ("*", PRODUCT),
-    "divide": ("/", PRODUCT),
-    "matmul": ("@", PRODUCT),
-    "bitwise_or": ("|", OR),
-    "bitwise_xor": ("^", XOR),
-    "bitwise_and": ("&", AND),
-    "less": ("<", COMPARISON),
-    "less_equal": ("<=", COMPARISON),
-    "equal": ("==", COMPARISON),
-    "greater": (">", COMPARISON),
-    "greater_equal": (">=", COMPARISON),
-    "not_equal": ("!=", COMPARISON),
+COMPARISON, OR, XOR, AND, ADDITION, PRODUCT, UNARY, EXPONENTIATION, ATOM = range(9)
+PRECEDENCE: dict[str | None, int] = {
+    **dict.fromkeys(("<", "<=", "==", ">", ">=", "!="), COMPARISON),
+    "|": OR,
+    "^": XOR,
+    "&": AND,
+    "+": ADDITION,
+    "-": ADDITION,
+    "*": PRODUCT,
+    "/": PRODUCT,
+    "@": PRODUCT,
+    "**": EXPONENTIATION,
 }
-STATEMENTS = ("scatter", "assign")
-NOUNS = {"sum": "total", "max": "largest", "min": "smallest", "index": "picked", "concatenate": "joined"}
+STATEMENTS = (SCATTER, ASSIGN)
+VIEWS = (RESHAPE, TRANSPOSE, INDEX, REAL, IMAG, CHECK_RANGE)
+NOUNS: dict[Op | None, str] = {
+    SUM: "total",
+    MAX: "largest",
+    MIN: "smallest",
+    INDEX: "picked",
+    CONCATENATE: "joined",
+}
+
+
+class Source(str):
+    """A string that a notebook shows as code."""
+
+    def _repr_markdown_(self) -> str:
+        fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", self)))
+        return f"{fence}python\n{self}{fence}"
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # so that it unpickles where this package is missing
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(self)
 
 
 def source(f: Function, /, *args: Any, **kwargs: Any) -> str:
@@ -56,7 +78,7 @@ def source(f: Function, /, *args: Any, **kwargs: Any) -> str:
         return grad_x
     <BLANKLINE>
     """
-    return _Writer(f, args, kwargs).module()
+    return Source(_Writer(f, args, kwargs).module())
 
 
 class _Writer:
@@ -71,15 +93,15 @@ class _Writer:
         self.roots = {name: name for name in self.parameters}
         if "np" in self.roots:
             self.roots["np"] = distinct({0: "np_"}, taken)[0]
-        outputs = set(listing.program.outputs)
+        outputs = set(listing.results)
 
         def required(var: Var) -> bool:
-            hinted = var in listing.hinted and var.opname != "reshape" and not _is_slight(var)
-            return hinted or var.opname in STATEMENTS or (var in outputs and var in listing.owner)
+            hinted = var in listing.hinted and var.op is not RESHAPE and not _is_slight(var)
+            return hinted or var.op in STATEMENTS or (var in outputs and var in listing.owner)
 
         self.lines = listing.lines(required, _is_slight)
         for var in self.lines:
-            listing.hinted.setdefault(var, "mask" if var.dtype == bool else NOUNS.get(var.opname or "", "t"))
+            listing.hinted.setdefault(var, "mask" if var.dtype == bool else NOUNS.get(var.op, "t"))
         self.leaves = [
             var for var in listing.leaves() if not _is_short(var) or var in listing.chosen and var.shape
         ]
@@ -106,8 +128,9 @@ class _Writer:
             if var not in listing.paths
         ]
         body, lines = list(self.entry()), set(self.lines)
+        body += [self.assertion(var) for var in listing.conditions if not var.op]
         for step in listing.program.steps:
-            if step.opname == "check_range":
+            if step.op is CHECK_RANGE:
                 index = self.text(step.args[0], ATOM)
                 body.append(f"assert np.all(({index} >= 0) & ({index} < {step.kwargs['size']}))")
             if step in lines:
@@ -115,11 +138,22 @@ class _Writer:
                 dtype = "" if step.dtype == float else f" {step.dtype.name}"
                 body += [f"{first}  # {step.shape or 'scalar'}{dtype}", *rest]
             self.texts[step] = (self.names[step], ATOM) if step in lines else self.expression(step)
+            if step in listing.conditions:
+                body.append(self.assertion(step))
         result = self.packed(listing.call.out_structure, self.results())
         body.append(f"return {result}")
         function = "\n    ".join([f"def {self.title}{self.signature()}:", *body])
         head = "\n\n".join(filter(None, ["\n".join(sorted(self.preamble.imports)), "\n".join(constants)]))
         return "\n\n\n".join([head, *self.preamble.helpers, function]) + "\n"
+
+    def assertion(self, var: Var) -> str:
+        """That `var` is what it was when Python branched on it, or indexed with it."""
+        value = np.asarray(self.listing.conditions[var])
+        if var.shape:
+            return f"assert np.array_equal({self.text(var)}, {self.literal(value)})"
+        if var.dtype == bool:
+            return f"assert {'' if value else 'not '}{self.text(var)}"
+        return f"assert {self.text(var, OR)} == {value}"
 
     def signature(self) -> str:
         """f's own, without annotations. A default that cannot be written is already part of the program."""
@@ -165,11 +199,11 @@ class _Writer:
     def results(self) -> Iterator[str]:
         """Each result has memory of its own."""
         returned = set()
-        for var in self.listing.program.outputs:
+        for var in self.listing.results:
             base = var
-            while base.opname in ("reshape", "transpose", "index", "real", "imag", "check_range"):
+            while base.op in VIEWS:
                 base = base.args[0]
-            shared = not base.op or base in returned or (base.opname == "broadcast_to" and not _is_full(base))
+            shared = not base.op or base in returned or (base.op is BROADCAST_TO and not _is_full(base))
             yield f"{self.text(var, ATOM)}.copy()" if shared and var.shape else self.text(var)
             returned.add(base)
 
@@ -193,7 +227,7 @@ class _Writer:
 
     def statements(self, step: Var) -> Iterator[str]:
         name, args, options = self.names[step], step.args, step.kwargs
-        if step.opname == "scatter":
+        if step.op is SCATTER:
             yield f"{name} = np.zeros({step.shape}{self.dtype(step)})"
             for value, key, indices in pieces_of(args, options["keys"]):
                 if key is None:
@@ -201,7 +235,7 @@ class _Writer:
                     yield f"np.add.at({name}, {places}, {self.text(value)})"
                 else:
                     yield f"{name}[{subscript(key)}] += {self.text(value, bare=True)}"
-        elif step.opname == "assign":
+        elif step.op is ASSIGN:
             yield f"{name} = np.array({self.text(args[0])})"
             yield f"{name}[{self.index(options['key'], args[2:])}] = {self.text(args[1], bare=True)}"
         else:
@@ -214,70 +248,68 @@ class _Writer:
         return "" if var.dtype == float else f", {self.literal(var.dtype)}"
 
     def expression(self, step: Var) -> tuple[str, int]:
-        name, args = step.opname, step.args
-        if name == "multiply" and args[0].shape and not args[1].shape and not args[1].op:
+        assert step.op
+        op, args = step.op, step.args
+        if op is MULTIPLY and args[0].shape and not args[1].shape and not args[1].op:
             args = args[::-1]
         # Beside an array of its own dtype, a NumPy scalar acts like a Python number.
         strong = [a.dtype for a in args if not a.weak and a in self.texts]
-        bare = [
-            bool(step.op and step.op.kind is Kind.ELEMENTWISE and name) and a.dtype in strong for a in args
-        ]
-        if name in OPERATORS and (step.weak or not all(arg.weak for arg in args)):
-            symbol, level = OPERATORS[name]
-            left = level + (level in (POWER, COMPARISON))
-            if level == PRODUCT and "matmul" in (name, args[0].opname) and args[0].opname != name:
+        bare = [op.kind is Kind.ELEMENTWISE and a.dtype in strong for a in args]
+        if op.symbol in PRECEDENCE and args[1:] and (step.weak or not all(arg.weak for arg in args)):
+            symbol, level = op.symbol, PRECEDENCE[op.symbol]
+            left = level + (level in (EXPONENTIATION, COMPARISON))
+            if level == PRODUCT and MATMUL in (op, args[0].op) and args[0].op is not op:
                 left = UNARY  # few readers are sure how * and @ bind
             return (
                 f"{self.text(args[0], left, bare[0])} {symbol} {self.text(args[1], level + 1, bare[1])}",
                 level,
             )
-        if name == "negative":
+        if op is NEGATIVE:
             x = args[0]
-            scale = x.opname == "multiply" and next((a for a in x.args if not a.shape and not a.op), None)
+            scale = x.op is MULTIPLY and next((a for a in x.args if not a.shape and not a.op), None)
             if scale and x.shape and scale.dtype.kind == "f" and self.texts[x][1] == PRODUCT:
                 return f"-{self.text(x)}", PRODUCT  # the sign joins the scalar in front
-            return f"-{self.text(args[0], POWER)}", UNARY
+            return f"-{self.text(args[0], EXPONENTIATION)}", UNARY
         return self.call(step, [self.text(arg, bare=flag) for arg, flag in zip(args, bare)]), ATOM
 
     def call(self, step: Var, texts: list[str]) -> str:
         assert step.op
-        name, options, x = step.opname, step.kwargs, step.args[0]
+        op, options, x = step.op, step.kwargs, step.args[0]
         array = f"np.asarray({texts[0]})" if x.weak else self.text(x, ATOM)
-        match name:
-            case "index":
-                return f"{array}[{self.index(options['key'], step.args[1:])}]"
-            case "part":
-                return f"{array}[{options['index']}]"
-            case "bundle":
-                return sequence(texts)
-            case "check_range":
-                return array
-            case "transpose":
-                return f"{array}.T" if x.ndim == 2 else f"{array}.transpose{options['axes']}"
-            case "reshape":
-                return f"{array}.reshape({', '.join(map(str, step.shape)) or '()'})"
-            case "broadcast_to" if _is_full(step):
-                value = number(np.asarray(x.value)[()])
-                dtype = self.dtype(step)
-                return (
-                    f"np.zeros({step.shape}{dtype})"
-                    if value == "0.0"
-                    else f"np.full({step.shape}, {value}{dtype})"
-                )
-            case "broadcast_to":
-                return f"np.broadcast_to({texts[0]}, {step.shape})"
-            case "concatenate":
-                return f"np.concatenate({sequence(texts, list)}, axis={options['axis']})"
-            case "astype":
-                dtype = self.literal(step.dtype)
-                return f"{dtype}({texts[0]})" if x.weak else f"{array}.astype({dtype})"
-            case "keep":
-                zero = "0" if step.dtype != bool and not x.weak else self.literal(step.dtype.type(0))
-                return f"np.where({self.text(step.args[1])}, {self.text(x)}, {zero})"
-            case "sum" | "max" | "min" | "all" | "any":
-                axis = options["axis"]
-                texts += [f"axis={axis[0] if len(axis) == 1 else axis}"] * (len(axis) < x.ndim)
-                return f"np.{name}({', '.join(texts + ['keepdims=True'] * options['keepdims'])})"
+        if op is INDEX:
+            return f"{array}[{self.index(options['key'], step.args[1:])}]"
+        if op in (PART, PART_WITHOUT_SLOPE):
+            return f"{array}[{options['index']}]"
+        if op is BUNDLE:
+            return sequence(texts)
+        if op is CHECK_RANGE:
+            return array
+        if op is TRANSPOSE:
+            return f"{array}.T" if x.ndim == 2 else f"{array}.transpose{options['axes']}"
+        if op is RESHAPE:
+            return f"{array}.reshape({', '.join(map(str, step.shape)) or '()'})"
+        if op is BROADCAST_TO and _is_full(step):
+            value = number(np.asarray(x.value)[()])
+            dtype = self.dtype(step)
+            return (
+                f"np.zeros({step.shape}{dtype})"
+                if value == "0.0"
+                else f"np.full({step.shape}, {value}{dtype})"
+            )
+        if op is BROADCAST_TO:
+            return f"np.broadcast_to({texts[0]}, {step.shape})"
+        if op is CONCATENATE:
+            return f"np.concatenate({sequence(texts, list)}, axis={options['axis']})"
+        if op is CAST:
+            dtype = self.literal(step.dtype)
+            return f"{dtype}({texts[0]})" if x.weak else f"{array}.astype({dtype})"
+        if op is KEEP:
+            zero = "0" if step.dtype != bool and not x.weak else self.literal(step.dtype.type(0))
+            return f"np.where({self.text(step.args[1])}, {self.text(x)}, {zero})"
+        if op in (SUM, MAX, MIN, ALL, ANY):
+            axis = options["axis"]
+            texts += [f"axis={axis[0] if len(axis) == 1 else axis}"] * (len(axis) < x.ndim)
+            return f"np.{op.name}({', '.join(texts + ['keepdims=True'] * options['keepdims'])})"
         function = step.op.function if isinstance(step.op, Several) else step.op.forward
         try:
             if isinstance(step.op, UserOp):
@@ -309,7 +341,7 @@ class _Code(str):
 
 
 def _is_slight(step: Var) -> bool:
-    return is_view(step) or step.opname == "check_range"
+    return is_view(step) or step.op is CHECK_RANGE
 
 
 def _is_number(var: Var) -> bool:

@@ -1,0 +1,89 @@
+"""The backward pass for the case that ran.
+
+Rules provide for ties, zeros and infinities. Where the given arguments have none, the provision is left out.
+"""
+
+import numpy as np
+
+from ....core.op import OPS, Value
+from ....core.tensor import apply
+from ....ops.activations import RELU
+from ....ops.basic import MATMUL, MULTIPLY, SUM
+from ....ops.indexing import SCATTER
+from .expressions import Expression, Rewrites, uniform
+
+CASES = Rewrites()
+_STRICT_OPPOSITES = {OPS[np.less]: OPS[np.greater], OPS[np.greater]: OPS[np.less]}
+_OPPOSITES = {
+    OPS[np.less]: OPS[np.greater_equal],
+    OPS[np.greater]: OPS[np.less_equal],
+    OPS[np.less_equal]: OPS[np.greater],
+    OPS[np.greater_equal]: OPS[np.less],
+}
+
+
+def _filled(step: Expression, number: float) -> Value:
+    return np.full(step.shape, number, step.example.dtype)[()]
+
+
+@CASES.of(OPS[np.not_equal])
+def _active_units(step: Expression) -> Value:
+    """relu(z) ≠ 0 is z > 0, which is worth showing even if it holds for all of z."""
+    z = (h := step.beside(OPS[np.not_equal], 0)) and h.inside(RELU)
+    return z and z.value > 0
+
+
+@CASES.of(OPS[np.equal], OPS[np.not_equal], OPS[np.isnan], OPS[np.isinf], OPS[np.isfinite])
+def _no_exception(step: Expression) -> Value:
+    """A test for a special value that comes out the same for every entry."""
+    outcome = uniform(step.example)
+    return None if outcome is None else _filled(step, outcome)
+
+
+@CASES.of(SUM)
+def _no_tie(step: Expression) -> Value:
+    """The number of entries that equal their maximum."""
+    return _filled(step, 1) if step.args[0].example.dtype == bool and uniform(step.example) == 1 else None
+
+
+@CASES.of(OPS[np.logical_or], OPS[np.bitwise_or])
+def _or_never(step: Expression) -> Value:
+    assert step.op
+    condition = step.beside(step.op, 0)
+    return condition and condition.value
+
+
+@CASES.of(OPS[np.logical_not], OPS[np.invert])
+def _opposite(step: Expression) -> Value:
+    """Not a < b is a ≥ b or, where no entries are equal, a > b."""
+    (condition,) = step.args
+    if condition.op in (OPS[np.logical_or], OPS[np.bitwise_or]) and all(
+        part.op in _OPPOSITES for part in condition.args
+    ):
+        return np.logical_not(condition.args[0].value) & np.logical_not(condition.args[1].value)
+    if condition.op not in _OPPOSITES:
+        return None
+    a, b = condition.args
+    ties = (a.example == b.example).any()
+    opposite = (
+        _OPPOSITES[condition.op] if ties else _STRICT_OPPOSITES.get(condition.op, _OPPOSITES[condition.op])
+    )
+    return apply(opposite, a.value, b.value)
+
+
+@CASES.of(MULTIPLY, MATMUL)
+def _times_zero(step: Expression) -> Value:
+    """The share from a recurrent network's first state, for one."""
+    return _filled(step, 0) if uniform(step.example) == 0 and any(x.number == 0 for x in step.args) else None
+
+
+@CASES.of(SCATTER)
+def _reversal(step: Expression) -> Value:
+    """The share of `k[::-1]`."""
+    return step.args[0].value[::-1] if step.kwargs["keys"] == ((slice(None, None, -1),),) else None
+
+
+@CASES.of(MATMUL)
+def _times_a_number(step: Expression) -> Value:
+    """The cotangent of a cost of shape 1×1 only scales."""
+    return next((x.number * y.value for x, y in step.either_way() if x.shape == (1, 1) and x.number), None)
