@@ -97,8 +97,10 @@ FORMS = {
           "np.log(nn.softmax(np.sin(M)))", "nn.softmax(np.sin(M), 0)", "np.log(1 - nn.sigmoid(np.sin(M))) * M"],
     "v": ["v + v", "v - v", "v * v", "M @ v", "v @ M", "-v", "v * s", "v * 0.5", "M.sum(1)", "v ** 3", "np.sin(v)",
           "M.mean(0)", "M[np.arange(3), y]",
-          "np.log(nn.softmax(np.sin(v))) * v", "np.log(nn.sigmoid(np.sin(v)))"],
-    "s": ["v @ v", "np.sum(M)", "np.mean(v)", "np.sum(M.sum(1))", "s * s", "s - s", "-s", "0.5 * s", "s ** 2", "np.cos(s)"],
+          "np.log(nn.softmax(np.sin(v))) * v",
+          "np.log(nn.sigmoid(np.sin(v)))"],
+    "s": ["v @ v", "np.sum(M)", "s * s", "s - s", "-s", "0.5 * s", "s ** 2", "np.cos(s)",
+          "np.mean(v)", "np.sum(M.sum(1))"],
 }  # fmt: skip
 LEAVES = {"M": ["A", "B"], "v": ["u", "w"], "s": ["a"]}
 

@@ -255,6 +255,12 @@ def test_what_has_no_gradient_gets_none_from_a_formula():
     np.testing.assert_allclose(values["∂C/∂z"].ravel(), X[0] * special.softmax(X[1]))
 
 
+def test_nn_shows_none_of_its_guards_against_overflow():
+    norm = nn.LayerNorm(3)
+    text = str(ag.explain(lambda z: np.sum(nn.gelu(nn.silu(norm(z)))), W))
+    assert not re.search("max|min|where|∞", text)
+
+
 def test_a_copy_of_an_argument_can_be_written_to():
     def cost(z):
         a = z.copy()

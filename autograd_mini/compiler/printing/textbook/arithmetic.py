@@ -52,6 +52,13 @@ def _far_bound(step: Expression) -> Value:
     return x.value if is_idle and np.array_equal(x.example, step.example) else None
 
 
+@ARITHMETIC.of(OPS[np.isnan], OPS[np.isinf], OPS[np.isfinite], OPS[np.equal], OPS[np.not_equal])
+def _all_is_finite(step: Expression) -> Value:
+    """A test for NaN or inf that comes out the same for every entry."""
+    is_such_a_test = len(step.args) == 1 or step.args[1].number in (math.inf, -math.inf)
+    return step.as_constant() if is_such_a_test else None
+
+
 @ARITHMETIC.of(COPY)
 def _same_value(step: Expression) -> Value:
     return step.args[0].value

@@ -22,10 +22,6 @@ _OPPOSITES = {
 }
 
 
-def _filled(step: Expression, number: float) -> Value:
-    return np.full(step.shape, number, step.example.dtype)[()]
-
-
 @CASES.of(OPS[np.not_equal])
 def _active_units(step: Expression) -> Value:
     """relu(z) ≠ 0 is z > 0, which is worth showing even if it holds for all of z."""
@@ -33,17 +29,16 @@ def _active_units(step: Expression) -> Value:
     return z and z.value > 0
 
 
-@CASES.of(OPS[np.equal], OPS[np.not_equal], OPS[np.isnan], OPS[np.isinf], OPS[np.isfinite])
+@CASES.of(OPS[np.equal], OPS[np.not_equal])
 def _no_exception(step: Expression) -> Value:
-    """A test for a special value that comes out the same for every entry."""
-    outcome = uniform(step.example)
-    return None if outcome is None else _filled(step, outcome)
+    """A test for a tie or a zero that comes out the same for every entry."""
+    return step.as_constant()
 
 
 @CASES.of(SUM)
 def _no_tie(step: Expression) -> Value:
     """The number of entries that equal their maximum."""
-    return _filled(step, 1) if step.args[0].example.dtype == bool and uniform(step.example) == 1 else None
+    return step.as_constant() if step.args[0].example.dtype == bool and uniform(step.example) == 1 else None
 
 
 @CASES.of(OPS[np.logical_or], OPS[np.bitwise_or])
@@ -74,7 +69,7 @@ def _opposite(step: Expression) -> Value:
 @CASES.of(MULTIPLY, MATMUL)
 def _times_zero(step: Expression) -> Value:
     """The share from a recurrent network's first state, for one."""
-    return _filled(step, 0) if uniform(step.example) == 0 and any(x.number == 0 for x in step.args) else None
+    return step.as_constant() if any(x.number == 0 for x in step.args) else None
 
 
 @CASES.of(SCATTER)

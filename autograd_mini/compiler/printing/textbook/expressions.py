@@ -55,6 +55,10 @@ class Expression:
             x = x.args[0]
         return x
 
+    def as_constant(self) -> Value:
+        """A constant in its place, if its entries are all the same."""
+        return None if uniform(self.example) is None else np.array(self.example)[()]
+
     def is_constant_along(self, axis: int, ndim: int) -> bool:
         """Whether it repeats along `axis`, when it is broadcast to `ndim` axes."""
         return self.shape[axis - ndim] == 1 if ndim - axis <= len(self.shape) else True

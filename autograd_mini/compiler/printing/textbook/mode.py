@@ -32,7 +32,7 @@ KEPT_WHOLE = (
         op.name
         for op in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, ONE_HOT, SIGMOID, RELU, SOFTPLUS, CLIP)
     ),
-    "normal_cdf",  # nn's
+    *("normal_cdf", "logistic_loss", "gated", "saturated"),  # nn's
 )
 """The composite ops that say more than their parts would."""
 ROUGHLY = Op("roughly", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
