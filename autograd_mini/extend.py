@@ -16,17 +16,21 @@ from .core.tensor import Tensor as _Tensor
 from .core.tensor import apply
 from .extras import require
 from .ops import network_ops
-from .ops.declare import Composite, array, batched_by
+from .ops.declare import Composite, ToldWhatIsWanted, array, batched_by
 from .ops.elementwise import keep
+from .ops.several import Bundle
 from .transforms.batching import per_example
+from .transforms.closures import Closure, convert_closure, isolated
 from .transforms.trees import flatten, leaves_like, paths, tree_map, unflatten
 
 __all__ = [
     # Ops
+    "Bundle",
     "Composite",
     "ConversionError",
     "Kind",
     "Op",
+    "ToldWhatIsWanted",
     "apply",
     "array",
     "assignable",
@@ -43,6 +47,10 @@ __all__ = [
     "dense",
     "node_of",
     "using",
+    # Ops that call a function of the user's
+    "Closure",
+    "convert_closure",
+    "isolated",
     # Containers
     "flatten",
     "leaves_like",
