@@ -68,6 +68,7 @@ class _Loss:
         self.token, self.f = token, f
         self.eager = ag.value_and_grad(f)
         self.compiled: Callable[..., Any] | None = ag.jit(self.eager)
+        vars(self.compiled)["warn"] = lambda message, *_where: require("distributed", "dask").warn(message)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _shared_loss, (self.token, self.f)

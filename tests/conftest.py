@@ -14,3 +14,13 @@ def backend(request, monkeypatch):
     """Run a test once with each of jit's back ends as the default."""
     monkeypatch.setenv("AUTOGRAD_MINI_BACKEND", request.param)
     return request.param
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A function that says how many times jit has traced since it was last asked."""
+    from autograd_mini.compiler import jit
+
+    calls, traced_call = [], jit.TracedCall
+    monkeypatch.setattr(jit, "TracedCall", lambda *args: calls.append(None) or traced_call(*args))
+    return lambda: len([calls.pop() for _ in calls[:]])

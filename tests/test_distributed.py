@@ -124,18 +124,20 @@ def test_the_sum_is_in_the_order_of_the_shards(client):
     assert [total(1.0) for _ in range(3)] == [(4.0, 4.0)] * 3
 
 
-def test_each_worker_traces_once(client, tmp_path):
-    def logged(w, X, y):
-        with open(tmp_path / "traces", "a") as log:
-            print(os.getpid(), file=log)
+def test_each_worker_compiles_once(client):
+    def marked(w, X, y):
         return loss(w, X, y)
 
-    total = value_and_grad(logged, SHARDS, client)
+    def programs():
+        from autograd_mini.distributed import _losses
+
+        found = [held.compiled for held in _losses.values() if held.f.__name__ == "marked"]
+        return [len(entries) for compiled in found for entries in compiled._entries.values()]
+
+    total = value_and_grad(marked, SHARDS, client)
     for scale in (1, 2, 3):
         assert_is_the_whole_loss(total(scale * W), scale * W)
-    assert sorted(map(int, (tmp_path / "traces").read_text().split())) == sorted(
-        client.run(os.getpid).values()
-    )
+    assert list(client.run(programs).values()) == [[1], [1]]
 
 
 def test_shards_stay_put_and_go_with_the_function(client):
@@ -158,10 +160,11 @@ def test_shards_stay_put_and_go_with_the_function(client):
 
 
 def test_a_loss_that_cannot_be_traced_runs_eagerly_with_a_warning(client):
-    def branching(w, X, y):
+    def printing(w, X, y):
+        print(end="")
         return loss(w, X, y) * (1 if w[0] == W[0] else 2)
 
-    total = value_and_grad(branching, SHARDS, client)
+    total = value_and_grad(printing, SHARDS, client)
     with pytest.warns(UserWarning, match="uncompiled") as caught:
         assert_is_the_whole_loss(total(W))
         assert eventually(lambda: sum("uncompiled" in str(item.message) for item in caught) == 2)

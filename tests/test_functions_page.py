@@ -61,9 +61,12 @@ def test_a_spelling_raises_and_its_rewrite_works(spelling, rewrite):
     def compiled(code):
         return ag.jit(ag.value_and_grad(lambda t, u, i: summed(code, t, u, i)))(t, u, i)
 
-    with pytest.raises((TypeError, ValueError, IndexError)):
-        compiled(spelling)
-    if not re.search(r"\bi\b", spelling):
+    if re.search(r"\bi\b", spelling):
+        with pytest.raises((TypeError, ValueError, IndexError)):
+            ag.vmap(lambda i: summed(spelling, t, u, i))(i[None])
+    else:
+        with pytest.raises((TypeError, ValueError)):
+            compiled(spelling)
         with pytest.raises((TypeError, ValueError)):
             summed(spelling, Tensor(t, requires_grad=True), Tensor(u, requires_grad=True), i)
     value, gradient = compiled(rewrite)

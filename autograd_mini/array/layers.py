@@ -40,7 +40,7 @@ def live(tensor: Tensor) -> Any:
 
 def _shed_finished_layers(tensor: Tensor) -> None:
     while (node := tensor._node) is not None and node.layer is not EAGER and not node.layer.open:
-        node.layer.reveal(node, "Using it")
+        node.layer.reveal(tensor, "Using it")
         inner = tensor._value
         if isinstance(inner, Tensor):
             tensor._value, tensor._node = inner._value, inner._node
@@ -95,20 +95,29 @@ def peek(value: Value) -> Value:
     return value
 
 
+def as_text(tensor: Tensor) -> Value:
+    """The numbers inside `tensor`, to make text of. Text can steer a program, so `jit` must know."""
+    for part in filter(is_data, layers_of(live(tensor))):
+        part._node.layer.reveal(part, "Formatting")
+    return peek(tensor)
+
+
 def numbers(tensor: Tensor, what: str, explicit: bool = False) -> Value:
     """The array inside `tensor`, unless `what` would lose something by taking it.
 
-    An `explicit` request, such as `.numpy()`, may leave the eager graph behind.
+    An `explicit` request, such as `.numpy()`, may leave the eager graph behind, except inside `jit`.
     """
     value, paused = live(tensor), current_context().paused
     while isinstance(value, Tensor):
         node = value._node
         if isinstance(node, Node):
-            is_harmless = node.layer.level <= paused or (explicit and node.layer is EAGER)
+            is_harmless = node.layer.level <= paused or (
+                explicit and node.layer is EAGER and not is_traced(value)
+            )
             if not is_harmless and reaches_a_leaf(node):
                 raise ConversionError(why_not(what))
         elif node is not None:
-            node.layer.reveal(node, what)
+            node.layer.reveal(value, what)
         value = value._value
     return value
 

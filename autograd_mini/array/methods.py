@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..core.modes import unrecorded
+from ..core.modes import current_context, unrecorded
 from ..core.op import FUNCTIONS, OPS, Function
 from ..core.tensor import Tensor as CoreTensor
 from ..core.tensor import dispatch
 from .advice import PACKAGE, package_of
 from .functions import call, update
 from .inputs import read_only
-from .layers import numbers, peek
+from .layers import as_text, is_traced, numbers
 from .refusals import refused
 from .views import is_scalar
 
@@ -281,27 +281,32 @@ class ArrayMethods(CoreTensor):
         return complex(self._numbers("complex()").item())
 
     def __int__(self) -> int:
-        return int(self._without_slope("int()").item())
+        return int(self._without_slope("int()", np.trunc).item())
 
     def __index__(self) -> int:
         return operator.index(self._without_slope("Using it as a Python integer"))
 
     def __bool__(self) -> bool:
+        if current_context().modes and self.dtype.kind != "b" and is_traced(self):
+            return bool(self != 0)  # jit then checks the outcome, and not the number
         return bool(self._without_slope("A branch"))
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._without_slope("round()").item(), digits)
+        return round(self._without_slope("round()", np.rint if digits is None else None).item(), digits)
 
     def __floor__(self) -> int:
-        return int(math.floor(self._without_slope("math.floor()").item()))
+        return int(math.floor(self._without_slope("math.floor()", np.floor).item()))
 
     def __ceil__(self) -> int:
-        return int(math.ceil(self._without_slope("math.ceil()").item()))
+        return int(math.ceil(self._without_slope("math.ceil()", np.ceil).item()))
 
     def _numbers(self, what: str, explicit: bool = False) -> NDArray[Any]:
         return np.asarray(numbers(self, what, explicit))
 
-    def _without_slope(self, what: str) -> NDArray[Any]:
+    def _without_slope(self, what: str, rounding: Function | None = None) -> NDArray[Any]:
+        """`rounding` keeps all that the caller will use, so that `jit` need check no more than that."""
+        if rounding and current_context().modes and self.dtype.kind == "f" and is_traced(self):
+            self = unrecorded(rounding, self)
         return unrecorded(self._numbers, what)
 
     def item(self, *index: Any) -> Any:
@@ -312,7 +317,7 @@ class ArrayMethods(CoreTensor):
         return self._numbers(".tolist()", explicit=True).tolist()
 
     def __format__(self, spec: str) -> str:
-        value = peek(self)
+        value = as_text(self)
         return (
             format(np.asarray(value).item(), spec)
             if spec and np.size(value) == 1
@@ -320,7 +325,7 @@ class ArrayMethods(CoreTensor):
         )
 
     def __repr__(self: Any) -> str:
-        notes = [np.array2string(np.asarray(peek(self)), separator=", ", prefix="Tensor(")]
+        notes = [np.array2string(np.asarray(as_text(self)), separator=", ", prefix="Tensor(")]
         if self.dtype.name not in ("float64", "int64", "bool", "complex128"):
             notes.append(f"dtype={self.dtype}")
         if self.requires_grad:

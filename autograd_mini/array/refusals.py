@@ -13,6 +13,9 @@ T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
 
 _noted: ContextVar[list[BaseException] | None] = ContextVar("autograd_mini.refusals", default=None)
+_attempting = ContextVar("autograd_mini.attempting", default=False)
+is_attempting = _attempting.get
+"""Whether the caller has another way to its result. `jit` then refuses numbers, where it would give and check them."""
 
 
 class Refusal(Exception):
@@ -63,10 +66,12 @@ def heeding_refusals(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
 
 def attempt(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """`f(*args, **kwargs)`, for a caller who will catch a refusal and get the same result in another way."""
-    outer = _noted.get()
+    outer, was_attempting = _noted.get(), is_attempting()
     before = list(outer or ())
     try:
+        _attempting.set(True)
         return heeding_refusals(f, *args, **kwargs)
     finally:
+        _attempting.set(was_attempting)
         if outer is not None:
             outer[:] = before

@@ -36,8 +36,8 @@ class Scope(Layer):
         """Apply `op` to the `values` of its arguments. `nodes` has None for each that is not of this layer."""
         raise NotImplementedError
 
-    def reveal(self, node: Any, what: str) -> None:
-        """Raise if it would mislead to hand out the numbers behind `node`, to do `what` with them."""
+    def reveal(self, tensor: Value, what: str) -> None:
+        """Raise if it would mislead to hand out the numbers inside `tensor`, to do `what` with them."""
 
 
 class Placeholder:

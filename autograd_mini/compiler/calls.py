@@ -1,13 +1,16 @@
 """One traced call of a function: its program, and the entry that runs that program in its place."""
 
 import operator
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterable
+from types import CellType
 from typing import Any
 
 import numpy as np
 
 from ..array.inputs import NUMBERS
-from ..array.layers import is_data, layers_of, live, reaches_a_leaf
+from ..array.layers import is_data, layers_of, live, peek, reaches_a_leaf
+from ..array.refusals import heeding_refusals
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
 from ..core.graph import EAGER
@@ -16,9 +19,9 @@ from ..core.op import Function, Value
 from ..core.tensor import wrap
 from ..transforms.trees import Structure, flatten, unflatten
 from . import signatures
-from .program import Program
+from .program import Diverged, Program
 from .script import Script, row
-from .signatures import pack, read_tensor, require
+from .signatures import MISS, pack, read_tensor, require
 from .trace import Trace
 
 
@@ -45,11 +48,13 @@ class TracedCall:
         trace.run(lambda: self._call(f, args, kwargs, given))
 
     def _call(self, f: Function, args: Any, kwargs: Any, given: list[Any]) -> None:
-        results, self.out_structure = flatten(f(*args, **kwargs))
+        results, self.out_structure = flatten(heeding_refusals(f, *args, **kwargs))
         self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
         for out in results:
-            if not _is_numeric(out) and type(out) not in NUMBERS:
-                raise TypeError(f"jit can return arrays and numbers in containers, not {type(out).__name__}.")
+            if not _is_numeric(out) and type(out) not in (*NUMBERS, str):
+                raise TypeError(
+                    f"jit can return arrays, numbers and strings in containers, not {type(out).__name__}."
+                )
         after, structure = flatten((args, kwargs))
         if structure != self.structure or any(map(operator.is_not, after, given)):
             raise RuntimeError("jit cannot change a list or dict that is an argument. Return a new one.")
@@ -58,7 +63,10 @@ class TracedCall:
                 "jit cannot write to an array argument. Start with `x = x.copy()`, or pass a Tensor."
             )
         self.states = list(self.trace.states.values())
-        self.needs_python = self.trace.needs_python or self._leaves_a_graph_behind()
+        self._state_needs_python = self._has_state_beyond_a_program()
+        self.needs_python = (
+            self.trace.needs_python or self._state_needs_python or any(map(_has_a_graph, self.results))
+        )
         outputs = [out for out in self.results if _is_numeric(out)]
         for state in self.states:
             outputs += [state.stand_in] if state.written else []
@@ -66,30 +74,48 @@ class TracedCall:
                 outputs.append(state.leaf.current)
         self.outputs = [_innermost(live(out) if isinstance(out, Tensor) else out) for out in outputs]
 
-    def _leaves_a_graph_behind(self) -> bool:
-        """Whether a result can still be differentiated, or state has changed in a way that only Python can repeat."""
+    def _has_state_beyond_a_program(self) -> bool:
+        """Whether an outside Tensor is in a graph, or has changed in a way that only Python can repeat."""
         families = [id(state.tensor._link.writes) for state in self.states if state.tensor._link]
         for state in self.states:
             view = state.tensor._link
             shared = view and (view.base is not None or families.count(id(view.writes)) > 1)
-            if state.joined_a_graph or (
-                state.written and (shared or (state.tensor._node and not state.leaf))
+            if (
+                state.has_a_graph
+                or state.joined_a_graph
+                or (state.written and (shared or (state.tensor._node and not state.leaf)))
             ):
                 return True
-        nodes = [part._node for out in self.results for part in layers_of(out) if not is_data(part)]
-        return any(node.layer is not EAGER or reaches_a_leaf(node) for node in nodes)
+        return False
 
-    def program(self) -> Program:
-        return self.trace.program(self.outputs)
+    def program(self, keep_errors: bool = False) -> Program:
+        return self.trace.program(self.outputs, keep_errors)
 
-    def examples(self, *_inputs: Value) -> tuple[Value, ...]:
-        """The outputs that tracing computed, in place of a program's."""
-        return tuple(np.array(out._value if isinstance(out, Tensor) else out) for out in self.outputs)
+    def finish(self, places: Iterable[object] = ()) -> Any:
+        """Complete the call with what tracing computed. The function may have stored some of that in `places`."""
+        if self._state_needs_python:
+            raise RuntimeError(
+                "jit cannot trace a function that both has side effects and uses a computed Tensor, or writes to "
+                "a view, from outside. Call it without jit."
+            )
+        for state in self.states:
+            if state.written:
+                state.tensor._value = np.array(peek(state.stand_in))
+                if view := state.tensor._link:
+                    view.seen = view.writes[0] = view.seen + 1
+            if leaf := state.leaf:
+                if leaf.changed:
+                    leaf.original.grad = None if leaf.current is None else np.array(peek(leaf.current))
+                leaf.hand_over()
+        _replace_within(places, self.trace.release)
+        results = [self.trace.release(out) if _has_a_graph(out) else _copied(out) for out in self.results]
+        return unflatten(self.out_structure, results)
 
-    def entry(self, run: Function, hold: Function | None) -> Function:
+    def entry(self, run: Function, hold: Function | None, on_error: Function | None = None) -> Function:
         """A function of (args, kwargs) that checks them, and returns MISS or what `f` would.
 
-        `run` is the compiled program, or `f` itself if the call needs Python.
+        `run` is the compiled program, or `f` itself if the call needs Python. If it raises, `on_error` is called
+        in its place: nothing has been stored by then.
         """
         script = Script()
         names = self._check_arguments(script)
@@ -112,9 +138,12 @@ class TracedCall:
                     )
                     inputs[var] = grad
         outputs = [script.local() for _ in self.outputs]
-        script.lines.append(
-            f"({row(outputs)}) = {script.bind(run)}({row(inputs[var] for var in self.trace.inputs)})"
-        )
+        script.lines += [
+            f"try: ({row(outputs)}) = {script.bind(run)}({row(inputs[var] for var in self.trace.inputs)})",
+            f"except {script.bind(Diverged)}: return {script.bind(MISS)}",
+        ]
+        if on_error:
+            script.lines.append(f"except Exception: return {script.bind(on_error)}(*args, **kwargs)")
         values = iter(outputs)
         results = [
             _result(script, out, next(values)) if _is_numeric(out) else script.bind(out)
@@ -180,6 +209,40 @@ def _apart(tensor: Tensor, others: tuple[Tensor, ...]) -> bool:
     if tensor._link is None:
         return id(tensor) not in map(id, others)
     return not any(other._link is not None and other._link.writes is tensor._link.writes for other in others)
+
+
+def _has_a_graph(value: Any) -> bool:
+    nodes = [part._node for part in layers_of(value) if not is_data(part)]
+    return any(node.layer is not EAGER or reaches_a_leaf(node) for node in nodes)
+
+
+def _copied(out: Any) -> Any:
+    """A result as a program would return it: with no graph, and with memory of its own."""
+    value = out._value if isinstance(out, Tensor) and type(out._value) in NUMBERS else peek(out)
+    value = value.copy() if isinstance(value, np.ndarray) else value
+    return wrap(value, None, Tensor) if isinstance(out, Tensor) and not isinstance(out, StandIn) else value
+
+
+def _replace_within(places: Iterable[object], replace: Function) -> None:
+    """Pass all that is in these containers and cells, however deep, through `replace`."""
+    pending, seen = list(places), set()
+
+    def replaced(value: Any) -> Any:
+        if type(value) is tuple:
+            items = tuple(map(replaced, value))
+            return items if any(map(operator.is_not, items, value)) else value
+        pending.append(value)
+        return replace(value) if issubclass(type(value), Tensor) else value
+
+    while pending:
+        place: Any = pending.pop()
+        if type(place) is CellType and place != CellType():
+            place.cell_contents = replaced(place.cell_contents)
+        elif issubclass(type(place), dict | list | deque) and id(place) not in seen:
+            seen.add(id(place))
+            for key, value in list(dict.items(place) if isinstance(place, dict) else enumerate(place)):
+                if (new := replaced(value)) is not value:
+                    place[key] = new
 
 
 def _is_numeric(value: Any) -> bool:

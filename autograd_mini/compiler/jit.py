@@ -1,26 +1,38 @@
 """`jit`: a cache of compiled programs, one for each kind of call."""
 
 import functools
+import sys
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar
 
+import numpy as np
+
 from ..array.tensor import Tensor
 from ..core.graph import EAGER
 from ..core.modes import current_context
-from ..core.op import Function
+from ..core.op import Function, Value
+from ..transforms.custom import UserOp
 from ..transforms.trees import flatten, lists_or_arrays, paths, unflatten
 from ..transforms.wrappers import PickledByRecipe
 from .backends import compiler
 from .calls import TracedCall
 from .guards import Guards
+from .guards.checks import Checks
+from .origins import ENGINE, Obstacle, package, users_line
+from .program import Var
 from .signatures import MISS, describe, is_traced, normalised
 from .simplify import simplify
 
 MAX_SIGNATURES = 32
-MAX_VARIANTS = 4
-"""Programs kept for one signature, which differ in what the function captured (training or evaluating, say)."""
+MAX_VARIANTS = 8
+"""Programs kept for one signature, which differ in what the function captured, or in the branches that it took."""
+
+# Tracing costs as much as many calls, so it runs up a debt, of which each compiled call pays off 1.
+NEW_SIGNATURE, NEW_VARIANT = 30, 90
+SMALL_DEBT, MAX_DEBT = 200, 1000
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,7 +45,8 @@ def jit(
     """`f`, traced into a program on the first call with each set of shapes and dtypes, and compiled.
 
     `backend` defaults to the environment variable AUTOGRAD_MINI_BACKEND, or else to "native" if llvmlite is
-    installed. Arguments at `static_argnums` are part of the program, and may steer Python's control flow.
+    installed. Arguments at `static_argnums` are part of the program. If a program could not do all that `f` does,
+    `f` runs uncompiled, with one warning.
     """
     return Compiled(
         f, (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums), backend
@@ -46,7 +59,13 @@ class Compiled(PickledByRecipe):
         self._f, self._static_argnums = f, static_argnums
         self._recipe = jit, (f, static_argnums, backend)
         self._compile = compiler(backend)
-        self._latest: Function = lambda args, kwargs: MISS
+        self._latest: Function = _miss
+        self._recent: list[Function] = []  # the entries for the signature of the last call
+        self._debt = 0
+        self._has_given_up = False
+        self._changed_state: set[Any] = set()  # the signatures whose last trace had a side effect
+        self._last_checks: Checks | None = None
+        self._last_outcomes: list[tuple[Value, Obstacle]] = []
         self._entries: OrderedDict[Any, list[Function]] = OrderedDict()
         self._lists_are_arrays: set[Any] = set()
         self._lock = threading.RLock()
@@ -55,6 +74,10 @@ class Compiled(PickledByRecipe):
         result = self._latest(args, kwargs)
         if result is not MISS:
             return result
+        for entry in self._recent:
+            if entry is not self._latest and (result := entry(args, kwargs)) is not MISS:
+                self._prefer(entry)
+                return result
         if current_context().modes:
             return self._f(*args, **kwargs)
         if any(not -len(args) <= i < len(args) for i in self._static_argnums):
@@ -87,34 +110,110 @@ class Compiled(PickledByRecipe):
         tried: list[Function] = []
         while True:
             with self._lock:
-                untried = [entry for entry in self._entries.get(signature, ()) if entry not in tried]
+                entries = self._entries.get(signature, [])
+                untried = [entry for entry in entries if entry not in tried]
                 if untried:
                     self._entries.move_to_end(signature)
-                else:
-                    entry = self._trace(signature, leaves, traced)
+                elif self._has_given_up:
                     break
+                else:
+                    return self._trace(signature, leaves, traced)
             for entry in untried:
                 if (result := entry(args, kwargs)) is not MISS:
-                    self._latest = entry
+                    self._recent = entries
+                    self._prefer(entry)
                     return result
             tried += untried
-        result = entry(args, kwargs)
-        # It can miss only if another thread has just changed what f captured.
-        return self._f(*args, **kwargs) if result is MISS else result
+        return self._f(*args, **kwargs)
 
-    def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Function:
-        guards = Guards(self._f, *(leaf for leaf, is_input in zip(leaves, traced) if not is_input))
-        call = TracedCall(self._f, signature[0], leaves, traced)
-        if not (guards.settle() and call.trace.reusable):  # this trace is good for this call alone
-            if call.needs_python:
-                raise RuntimeError(
-                    "jit cannot return a graph from a function that changes the variables it reads."
-                )
-            return call.entry(call.examples, None)
-        run = self._f if call.needs_python else self._compile(simplify(call.program()))
-        self._latest = entry = call.entry(run, guards.hold)
-        call.trace.retire()
-        self._entries[signature] = [entry, *self._entries.pop(signature, ())][:MAX_VARIANTS]
+    def _prefer(self, entry: Function) -> None:
+        """Try `entry` first next time. That way calls are not counted, so it waits until the debt is small."""
+        if self._debt > SMALL_DEBT:
+            self._debt -= 1
+        self._latest = _miss if self._debt > SMALL_DEBT else entry
+
+    def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Any:
+        """Make this call by tracing it, and keep a program for later calls if one can stand for `f`."""
+        guards, static = Guards(), [leaf for leaf, is_input in zip(leaves, traced) if not is_input]
+        call = TracedCall(functools.partial(guards.watch, self._f, static), signature[0], leaves, traced)
+        args, kwargs = unflatten(signature[0], leaves)
+        obstacle = self._obstacle(signature, guards, call)
+        had_effects = guards.obstacle or guards.change
+        entry = (
+            None if obstacle or had_effects or call.trace.has_raised else self._keep(signature, guards, call)
+        )
+        if call.needs_python and not had_effects:
+            result = self._f(*args, **kwargs)
+        elif entry and not any(map(_runs_users_code, call.trace.steps)):
+            result = entry(args, kwargs)  # rounding can fail a check, and so can another thread
+            result = call.finish() if result is MISS else result
+        else:
+            result = call.finish(guards.places() if had_effects else ())
+        if entry:
+            call.trace.retire()
+        if obstacle:
+            self._give_up(obstacle)
+        return result
+
+    def _keep(self, signature: Any, guards: Guards, call: TracedCall) -> Function:
+        run = self._f if call.needs_python else self._compile(simplify(call.program(guards.catches)))
+        entry = call.entry(run, guards.hold, self._f if guards.catches else None)
+        self._recent = self._entries[signature] = [entry, *self._entries.pop(signature, ())][:MAX_VARIANTS]
+        self._prefer(entry)
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)
         return entry
+
+    def _obstacle(self, signature: Any, guards: Guards, call: TracedCall) -> Obstacle | None:
+        """The reason to stop tracing, if this trace and those before it give one."""
+        obstacle = guards.obstacle or call.trace.obstacle
+        if not guards.change:
+            self._changed_state.discard(signature)
+        elif signature in self._changed_state:
+            obstacle = obstacle or guards.change
+        else:
+            self._changed_state.add(signature)  # this time, it may only have filled a cache
+        is_known = signature in self._entries or call.trace.has_raised
+        self._debt += NEW_VARIANT if is_known else NEW_SIGNATURE
+        if not obstacle and self._debt > MAX_DEBT:
+            obstacle = self._why_it_retraces(call, is_known)
+            self._entries.clear()  # trying them all in vain would be slower than `f`
+        self._last_checks, self._last_outcomes = guards.checks, call.trace.outcomes
+        return obstacle
+
+    def _why_it_retraces(self, call: TracedCall, is_known: bool) -> Obstacle:
+        if not is_known:
+            remedy = "Pad to a few fixed shapes, and pass numbers that change as ordinary arguments."
+            return Obstacle("keeps getting new shapes, types or static arguments", remedy)
+        if self._last_checks and (changed := self._last_checks.first_broken()):
+            remedy = "Pass it as an argument, or keep it in a Tensor and write t[...] = value."
+            return Obstacle(f"reads `{changed.name}`, which keeps changing", remedy, *changed[1:])
+        for (old, _), (new, obstacle) in zip(self._last_outcomes, call.trace.outcomes):
+            if new is None or not np.array_equal(old, new):
+                return obstacle
+        return Obstacle("keeps being traced again", "Pass what changes as arguments.")
+
+    def _give_up(self, obstacle: Obstacle) -> None:
+        """Trace no more. Programs that exist are still right for the calls that pass their checks."""
+        f = self._f
+        self._has_given_up, self._last_checks, self._last_outcomes = True, None, []
+        if not self._entries:
+            self._latest, self._recent = lambda args, kwargs: f(*args, **kwargs), []
+        file, line = obstacle[2:] if obstacle.line else users_line(sys._getframe())
+        name = getattr(f, "__name__", type(f).__name__)
+        message = f"jit runs {name} uncompiled: at line {line} it {obstacle.cause}. {obstacle.remedy}"
+        self.warn(message, file, line)
+
+    def warn(self, message: str, file: str, line: int) -> None:
+        warnings.warn_explicit(message, UserWarning, file, line)
+
+
+def _runs_users_code(step: Var) -> bool:
+    """Tracing has run it already, and it may have effects that one call must not have twice."""
+    if not isinstance(step.op, UserOp):
+        return False
+    return step.op.call is None or package(getattr(step.op.call.function, "__module__", None)) != ENGINE
+
+
+def _miss(args: Any, kwargs: Any) -> Any:
+    return MISS

@@ -14,6 +14,29 @@ from ..ops.indexing import ASSIGN
 from ..transforms.custom import UserOp
 
 
+class Diverged(Exception):
+    """A check has failed: with these inputs, the function would not have run the steps that follow."""
+
+
+def _check(value: Value, expected: Value) -> Value:
+    if expected is None or value is expected or _bits(value) == _bits(expected):
+        return np.True_
+    raise Diverged
+
+
+def _bits(value: Value) -> object:
+    """Unlike `==`, this finds NaN equal to itself, and tells 0.0 from -0.0."""
+    array = np.asarray(value)
+    return array.item() if array.dtype.hasobject else array.tobytes()  # a Python int can be of any size
+
+
+CHECK = Op("check", Kind.OPAQUE, _check, ())
+"""`check(x, expected=value)` stands where Python was given `x`, and saw `value`. The steps after it rely on that.
+
+With `expected=None` any value passes, and all that matters is whether computing `x` raises.
+"""
+
+
 class Var(Placeholder):
     __slots__ = ("args", "fortran", "kwargs", "op", "value", "weak")
 
@@ -69,8 +92,8 @@ class Program(NamedTuple):
     outputs: list[Var]
 
     def pruned(self) -> "Program":
-        """Without the steps that no output needs."""
-        needed = set(self.outputs)
+        """Without the steps that no output or check needs."""
+        needed = {*self.outputs, *(step for step in self.steps if step.op is CHECK)}
         for step in reversed(self.steps):
             if step in needed:
                 needed.update(step.args)

@@ -1,39 +1,47 @@
 """Tracing: run a function on real values, and write down each op as a step of a program."""
 
 import operator
+import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from ..array.inputs import NUMBERS, PYTHON_NUMBERS
+from ..array.inputs import NUMBERS, PYTHON_NUMBERS, read_only
 from ..array.layers import (
     Substitution,
     held,
     is_data,
     is_leaf,
-    is_traced,
     layers_of,
     live,
     numbers,
+    peek,
     reaches_a_leaf,
 )
-from ..array.refusals import ConversionError
+from ..array.refusals import ConversionError, is_attempting
 from ..array.scopes import Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
-from ..core.graph import EAGER, Node
+from ..core.graph import EAGER, NOT_KEPT, Node, countdown
 from ..core.modes import Apply, Context, current_context, levels
 from ..core.op import OPS, Function, Kind, Op, Value
 from ..core.tensor import apply, wrap
 from ..ops.declare import Composite
 from ..ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE
 from ..transforms.custom import UserOp
-from .program import Program, Var
+from .origins import Obstacle, users_line
+from .program import CHECK, Program, Var
 
 T = TypeVar("T")
 
 MAX_STEPS = 200_000
+
+_STAY_TRACED = (
+    "Choose with np.where, write Tensor(a)[t] for a[t], and stay with NumPy functions "
+    "(np.exp for math.exp, np.stack for np.array, np.zeros(n, like=x) for an array to assign into)."
+)
 
 _OPERATORS: dict[tuple[str | None, int], Function] = {
     ("+", 2): operator.add,
@@ -77,13 +85,37 @@ class Traced(StandIn):
             args = tuple(arg.astype(arg.dtype) if isinstance(arg, Tensor) else arg for arg in args)
         return super().__array_ufunc__(ufunc, method, *args, **kwargs)
 
-    def __hash__(self) -> int:
-        if type(self._value) in NUMBERS and is_traced(self):
-            return hash(numbers(self, "A lookup in a set or dict"))
-        return id(self)
+    def __format__(self, spec: str) -> str:
+        return format(numbers(self, "Formatting"), spec)
+
+    def __str__(self) -> str:
+        return str(numbers(self, "Formatting"))
+
+    def __repr__(self) -> str:
+        return repr(numbers(self, "Formatting"))
+
+    def __mul__(self, other: Any) -> Any:
+        return NotImplemented if self._repeats(other) else super().__mul__(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return NotImplemented if self._repeats(other) else super().__rmul__(other)
+
+    def _repeats(self, other: object) -> bool:
+        """Whether this is the `n` of `[v] * n`. Python does that itself, if we decline."""
+        return isinstance(self._value, int | np.integer) and isinstance(other, list | tuple | str)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        # Where NumPy would share memory, a write to a copy would be lost.
+        values = numbers(self, "Converting to an array")
+        return np.array(read_only(values) if type(values) is np.ndarray else values, dtype, copy=copy)
 
 
 Traced._result_type = Traced
+
+
+def evaluate(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
+    """Run `op` on the examples. Guards look away meanwhile, as the program will run it again on every call."""
+    return apply(op, *values, **kwargs)
 
 
 def active_trace() -> Any:
@@ -107,7 +139,12 @@ class Trace(Scope, Substitution):
         self.inputs: list[Var] = []
         self.steps: list[Var] = []
         self.states: dict[int, State] = {}
-        self.reusable = True
+        self.outcomes: list[tuple[Value, Obstacle]] = []  # of the checks, each with what to say if it varies
+        self.obstacle: Obstacle | None = None
+        self.has_raised = (
+            False  # if the function went on, it has branched on the data in a way that has no check
+        )
+        self._checked: set[Var] = set()
         self.replaced = False
         self.needs_python = False  # the function joins a graph outside itself, which no program can do
 
@@ -121,7 +158,7 @@ class Trace(Scope, Substitution):
 
     def retire(self) -> None:
         """A program now runs in the function's place, so the example values are stale."""
-        self.replaced, self.states, self.steps = True, {}, []
+        self.replaced, self.states, self.steps, self._checked = True, {}, [], set()
 
     def input(self, example: Value) -> Any:
         self.inputs.append(Var.like(self, example))
@@ -140,8 +177,18 @@ class Trace(Scope, Substitution):
             value = core if core.shape == value.shape else np.broadcast_to(core, value.shape)
         return Var.constant(self, value)
 
-    def program(self, outputs: list[Value]) -> Program:
-        return Program(self.inputs, self.steps, [self.var(out) for out in outputs]).pruned()
+    def program(self, outputs: list[Value], keep_errors: bool = False) -> Program:
+        """With `keep_errors`, a step that can raise is run even if nothing uses its result."""
+        whole = Program(self.inputs, self.steps, [self.var(out) for out in outputs])
+        program = whole.pruned()
+        if not keep_errors:
+            return program
+        unused = set(self.steps) - set(program.steps)
+        checks = [self._check(step, None) for step in self.steps if step in unused and _can_raise(step)]
+        return whole._replace(steps=self.steps + checks).pruned()
+
+    def _check(self, var: Var, expected: Value) -> Var:
+        return Var.like(self, np.True_, CHECK, [var], {"expected": expected})
 
     def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
         args = [live(arg) if isinstance(arg, Tensor) else arg for arg in args]
@@ -165,34 +212,58 @@ class Trace(Scope, Substitution):
             return wrap(values[0][kwargs["index"]], nodes[0].args[kwargs["index"]])
         if all(type(value) in PYTHON_NUMBERS for value in values):
             op = _in_python(op, values)
+        if not self.obstacle and not {"ignore", "warn"}.issuperset(np.geterr().values()):
+            cause = "has NumPy stop at floating-point errors, which a program does not look for"
+            self.obstacle = _here(cause, "Test the result with np.isfinite instead.")
         try:
-            out = apply(op, *values, **kwargs)
-        except Exception:
-            self.reusable = False  # if the function catches this, it has branched on the data
+            out = evaluate(op, values, kwargs)
+        except Exception as error:
+            if not is_attempting():
+                self.has_raised = True
+                self.outcomes.append(
+                    (None, _here(f"keeps catching {type(error).__name__}", "Test for it with `if`."))
+                )
             raise
         if not isinstance(op, UserOp) and all(node is None or node.value is not None for node in nodes):
             return wrap(out, self.var(out))
+        args = [node or self.var(value) for value, node in zip(values, nodes)]
+        return wrap(out, self._record(Var.like(self, out, op, args, kwargs)))
+
+    def _record(self, step: Var) -> Var:
         if len(self.steps) >= MAX_STEPS:
             raise RuntimeError(
                 f"jit unrolls Python loops, and this function has passed {MAX_STEPS:,} steps. "
                 "Compile the body of the loop instead."
             )
-        args = [node or self.var(value) for value, node in zip(values, nodes)]
-        self.steps.append(Var.like(self, out, op, args, kwargs))
-        return wrap(out, self.steps[-1])
+        self.steps.append(step)
+        return step
 
-    def reveal(self, node: Any, what: str) -> None:
-        if self.replaced and node.value is None:
+    def reveal(self, tensor: Value, what: str) -> None:
+        """Python may have the numbers, and the program then checks that they are the same on each call."""
+        var, value = tensor._node, tensor._value
+        if var.value is not None:
+            return
+        if self.replaced:
             raise RuntimeError(
                 "This Tensor was left behind inside jit, where it is never updated. "
                 "Return it from the function, or store it with t[...] = value."
             )
-        if self.open and node.value is None:
-            raise ConversionError(
-                f"{what} needs numbers, but under jit they differ from call to call. "
-                "Choose with np.where, write Tensor(a)[t] for a[t], "
-                "stay with NumPy functions (np.stack, np.zeros(n, like=x)), or list the argument in static_argnums."
-            )
+        if self.open and is_attempting():
+            raise ConversionError(f"{what} needs numbers, but they differ from call to call. {_STAY_TRACED}")
+        if self.open and var not in self._checked:
+            self._checked.add(var)
+            expected = value.copy() if type(value) is np.ndarray else value
+            self._record(self._check(var, expected))
+            cause = f"hands Python a value that keeps changing. {what} needs the numbers"
+            self.outcomes.append((expected, _here(cause, _STAY_TRACED)))
+
+    def release(self, value: Any) -> Any:
+        """What the function would have had in place of `value` if it had not been traced."""
+        if not isinstance(value, Tensor):
+            return value
+        if isinstance(value, StandIn) and all(map(is_data, layers_of(value))):
+            return value._value if type(value._value) in NUMBERS else peek(value)
+        return next((state.tensor for state in self.states.values() if state.stand_in is value), value)
 
     def substitute(self, tensor: Any) -> Any:
         """What to use in place of `tensor`, so that a Tensor from outside is read anew on each call."""
@@ -225,6 +296,17 @@ class Trace(Scope, Substitution):
         return self.states[id(tensor)]
 
 
+def _here(cause: str, remedy: str) -> Obstacle:
+    return Obstacle(cause, remedy, *users_line(sys._getframe()))
+
+
+def _can_raise(step: Var) -> bool:
+    """Whether some numbers make it raise: a singular matrix, or an index that is out of range."""
+    assert step.op
+    takes_indices = any(arg.dtype.kind in "iu" and arg.value is None for arg in step.args)
+    return step.op.kind in (Kind.OPAQUE, Kind.MATRIX) or takes_indices
+
+
 class State:
     """A Tensor from outside. The trace reads and writes a stand-in, and leaves the Tensor itself alone."""
 
@@ -238,8 +320,8 @@ class State:
             wrap(self.initial, self.leaf) if self.leaf else wrap(tensor._value, self.initial._node, Tensor)
         )
         self.stand_in._name = tensor.name
-        if tensor._node is not None and not self.leaf and current_context().paused < 0:
-            trace.needs_python |= reaches_a_leaf(tensor._node)
+        is_computed = tensor._node is not None and not self.leaf
+        self.has_a_graph = is_computed and current_context().paused < 0 and reaches_a_leaf(tensor._node)
 
     @property
     def joined_a_graph(self) -> bool:
@@ -257,15 +339,22 @@ class TracedLeaf(Node):
     __slots__ = ("current", "initial", "original", "read", "trace", "written")
 
     def __init__(self, trace: Trace, original: Node) -> None:
-        self.layer, self.order, self.parents = EAGER, original.order, []
+        self.layer, self.order, self.parents = EAGER, next(countdown), []
         self.shape, self.dtype = original.shape, original.dtype
         self.trace, self.original = trace, original
         self.initial: Var | None = None
         self.current: Value = None
         self.read = self.written = False
 
+    def hand_over(self) -> None:
+        """The trace is over, so a graph that outlives it must lead on to the real leaf."""
+        self.op, self.parents, self.rules = OPS[np.positive], [self.original], [(0, lambda g, _out: g)]
+        self.output, self.args, self.kwargs = None, (), {}
+
     @property
     def grad(self) -> Value:
+        if self.parents:
+            return NOT_KEPT
         if not self.read and not self.written:
             self.read, old = True, self.original.grad
             self.current = None if old is None else self.trace.input(old)

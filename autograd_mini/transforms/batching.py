@@ -1,5 +1,6 @@
 """`vmap`: run a function on a whole batch at once, by giving each op one more axis."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..ops.several import EXAMPLE_OF_BUNDLE, STACK_BUNDLES, Bundle
 from ..ops.shapes import aligned, with_batch
 from .arguments import number_types
 from .derivatives import entering, leaving, node_in
+from .draws import without_draws
 from .trees import LEAF, Structure, flatten, leaves_like, paths, unflatten
 from .wrappers import transformed
 
@@ -69,7 +71,7 @@ class Batch(Scope):
             apply(STACK_BUNDLES, *results) if results[0].dtype == Bundle.dtype else np.stack(results)
         )
 
-    def reveal(self, node: Any, what: str) -> None:
+    def reveal(self, tensor: Value, what: str) -> None:
         if not self.open:
             raise RuntimeError(
                 "This Tensor stood for a whole batch inside vmap. Return it from the function."
@@ -162,7 +164,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                     leaves[i] = StandIn(leaf)
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
             with using(_Mapping(batch)):
-                outputs, out_structure = flatten(heeding_refusals(f, *unflatten(structure, leaves), **kwargs))
+                run = functools.partial(heeding_refusals, f, *unflatten(structure, leaves), **kwargs)
+                outputs, out_structure = flatten(without_draws(run, [f, args, kwargs]))
                 outputs = unwrapped(outputs)
             if any(tensor._node is not node for tensor, node in given.values()):
                 raise RuntimeError("A mapped argument cannot be written to. Start with `x = x.copy()`.")

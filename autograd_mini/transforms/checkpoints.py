@@ -64,7 +64,7 @@ class Tape(Scope):
         self.steps.append(Step(Placeholder(self, out.shape, out.dtype), op, args, kwargs))
         return wrap(held(out), self.steps[-1].result)
 
-    def reveal(self, node: Any, what: str) -> None:
+    def reveal(self, tensor: Value, what: str) -> None:
         if not self.open:
             raise RuntimeError("This Tensor was left behind inside checkpoint. Return it from the function.")
         if current_context().paused < self.level:

@@ -1,18 +1,23 @@
-"""What makes a compiled function retrace, what does not, and what makes tracing raise."""
+"""What makes a compiled function retrace, what does not, and what makes it run uncompiled."""
 
 import argparse
 import array
 import collections
+import cProfile
 import dataclasses
 import functools
 import gc
 import itertools
+import math
+import os
 import random
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 import types
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +28,8 @@ import autograd_mini as ag
 from autograd_mini import nn, optim
 from autograd_mini.compiler.guards import Guards, checks
 
+pytestmark = pytest.mark.filterwarnings("error:jit runs")
+
 X = np.array([1.0, 2.0, 3.0])
 LIBRARIES = (
     argparse,
@@ -31,8 +38,11 @@ LIBRARIES = (
     dataclasses,
     functools,
     itertools,
+    math,
+    os,
     random,
     threading,
+    time,
     types,
     weakref,
 )
@@ -46,10 +56,26 @@ def program(source, **names):
     return scope
 
 
-def settled(f, *static):
-    guards = Guards(f, *static)
-    f(X.copy(), *static)
-    return guards.settle(), guards
+def watched(f, *args):
+    guards = Guards()
+    guards.watch(f, [], *args)
+    return guards
+
+
+def settled(f):
+    guards = watched(f, X.copy())
+    return not (guards.obstacle or guards.change), guards
+
+
+def runs(f, x=X):
+    """Whether a call of `f` enters the Python code of a script."""
+    scripts = []
+    sys.setprofile(lambda frame, event, arg: scripts.append(frame.f_globals.get("__name__")))
+    try:
+        f(x)
+    finally:
+        sys.setprofile(None)
+    return "script" in scripts
 
 
 CLASS = "class A:\n k = 2.0\n def m(self, x): return x * self.k\n"
@@ -173,7 +199,6 @@ CHANGES = {
     "grad": ("k = 2\nf = ag.grad(lambda x: np.sum(x * x * k))", "k = 3"),
     "hvp": ("k = 2\nh = ag.hvp(lambda x: np.sum(x * x * k))\nf = lambda x: h(x, x)", "k = 3"),
     "vmap of checkpoint": ("k = 2\nf = ag.vmap(ag.checkpoint(lambda x: x * k))", "k = 3"),
-    "inner jit": ("k = 2\ng = ag.jit(lambda x: x * k)\nf = lambda x: g(x) + 1", "k = 3"),
     "defop's rule": (
         "k = 2\nop = ag.defop(np.sin, lambda g, y, x: g * k)\nf = ag.elementwise_grad(op)",
         "k = 3",
@@ -191,6 +216,30 @@ CHANGES = {
     "replaced parameter": (
         "m = nn.Linear(3, 2)\nf = lambda x: ag.stop_gradient(m(x))",
         "m.bias = nn.Parameter(np.ones(2))",
+    ),
+    "own equality": (
+        "class A:\n k = 1\n def __eq__(self, n): return self.k == n\na = A()\nf = lambda x: x * (a == 1)",
+        "a.k = 3",
+    ),
+    "replaced operator": (
+        "class A:\n def __mul__(self, x): return x\na = A()\nf = lambda x: a * x",
+        "A.__mul__ = lambda self, x: -x",
+    ),
+    "shadowed builtin": ("f = lambda x: x * len('ab')", "len = lambda text: 3"),
+    "eval of text": ("k = 2\nf = lambda x: x * eval('k')", "k = 3"),
+    "format string": (CLASS + "a = A()\nf = lambda x: x * len('{0.k}'.format(a))", "a.k = 3"),
+    "match": (CLASS + "a = A()\ndef f(x):\n match a:\n  case A(k=k): return x * k", "a.k = 3"),
+    "cached object": (
+        "get = functools.cache(lambda: [2]); get()\nf = lambda x: x * get()[0]",
+        "get()[0] = 3",
+    ),
+    "closure in a ufunc": (
+        "g = (lambda k: lambda n: k)(2); u = np.frompyfunc(g, 1, 1)\nf = lambda x: x * u(1)",
+        "g.__closure__[0].cell_contents = 3",
+    ),
+    "cell of an inner closure": (
+        "f = (lambda a: lambda x: x * a[0] * (lambda: a[1])())(a := [1, 2])",
+        "a[1] = 3",
     ),
     "added parameter": (
         "m = nn.Linear(3, 2)\nf = lambda x: x * len(list(m.parameters()))",
@@ -272,19 +321,25 @@ COUNTERS = [
 ]
 
 
+def warns_once(compiled, cause, calls=4):
+    """The results of several calls, of which one must warn."""
+    with pytest.warns(UserWarning, match=f"uncompiled: at line .*{cause}") as caught:
+        results = [compiled(X) for _ in range(calls)]
+    assert len(caught) == 1
+    return results
+
+
 @pytest.mark.parametrize(("setup", "count", "read"), COUNTERS)
-def test_counting_traces_causes_none(setup, count, read):
+def test_every_call_is_counted(setup, count, read):
     scope = program(f"{setup}\ndef f(x):\n {count}\n return 2 * x")
-    compiled = ag.jit(scope["f"], backend="numpy")
-    for x in (X, X, X[:2], X, X[:2]):
-        np.testing.assert_array_equal(compiled(x), 2 * x)
-    assert eval(read, scope) == 2
+    warns_once(ag.jit(scope["f"], backend="numpy"), "changes `")
+    assert eval(read, scope) == 4
 
 
 @pytest.mark.parametrize(("setup", "count", "read"), COUNTERS)
 def test_a_count_that_is_read_is_never_stale(setup, count, read):
     compiled = ag.jit(program(f"{setup}\ndef f(x):\n {count}\n return x * {read}")["f"], backend="numpy")
-    assert [compiled(X)[0] for _ in range(4)] == [1, 2, 3, 4]
+    assert [y[0] for y in warns_once(compiled, "changes `")] == [1, 2, 3, 4]
 
 
 def test_counting_in_closures_defaults_and_modules():
@@ -304,14 +359,33 @@ def test_counting_in_closures_defaults_and_modules():
     def step(x, log=calls):
         nonlocal count
         count += 1
-        [log.append(1) for _ in range(1)]
-        model.zero_grad()
+        log.append(1)
         model(x).backward()
 
-    compiled = ag.jit(step, backend="numpy")
-    for _ in range(3):
-        compiled(X)
-    assert (count, calls, model.n) == (1, [1], 1)
+    warns_once(ag.jit(step, backend="numpy"), "changes `")
+    assert (count, len(calls), model.n, model.w.grad.tolist()) == (4, 4, 4, [4, 8, 12])
+
+
+@pytest.mark.parametrize(
+    ("setup", "store", "read"),
+    [
+        ("a = []", "a.append(y)", "a[-1]"),
+        ("a = []", "a.append({'y': (1, y)})", "a[-1]['y'][1]"),
+        ("a = {}", "a['y'] = y", "a['y']"),
+        ("a = collections.deque(maxlen=1)", "a.append(y)", "a[0]"),
+        ("a = types.SimpleNamespace()", "a.y = y", "a.y"),
+        ("a = nn.Tanh()", "a.y = y", "a.y"),
+        ("", "global a; a = y", "a"),
+    ],
+)
+def test_what_is_stored_is_a_plain_and_current_array(setup, store, read):
+    scope = program(f"{setup}\ndef f(x):\n y = 2 * x\n {store}")
+    compiled = ag.jit(scope["f"], backend="numpy")
+    with pytest.warns(UserWarning, match="changes `"):
+        for k in range(4):
+            compiled(k * X)
+            stored = eval(read, scope)
+            assert type(stored) is np.ndarray and stored.tolist() == [2 * k, 4 * k, 6 * k]
 
 
 def test_an_incremented_tensor_is_state_and_so_is_guarded():
@@ -331,11 +405,28 @@ def test_an_incremented_tensor_is_state_and_so_is_guarded():
         "a = itertools.count(1)\nf = lambda x: x * next(a)",
         "a = itertools.count(1).__next__\nf = lambda x: x * a()",
         "a = (i for i in range(1, 9))\nf = lambda x: x * next(a)",
+        "a = (i for i in range(1, 9))\ndef f(x):\n for i in a: return x * i",
+        "a = iter(range(1, 9))\nf = lambda x: x * sum(itertools.islice(a, 1))",
+        "a = functools.partial(next, itertools.count(1))\nf = lambda x: x * a()",
+        "import queue\na = queue.Queue()\nfor i in range(1, 9): a.put(i)\nf = lambda x: x * a.get()",
+        "import queue\na = queue.SimpleQueue()\nfor i in range(1, 9): a.put(i)\nf = lambda x: x * a.get()",
+        "import io\na = io.StringIO('1\\n2\\n3\\n4')\ndef f(x):\n for line in a: return x * int(line)",
+        "import heapq\na = [1, 2, 3, 4]\nf = lambda x: x * heapq.heappop(a)",
+        "a = collections.defaultdict(int)\nf = lambda x: x * (a[len(a)] + len(a))",
     ],
 )
 def test_state_that_f_consumes_is_never_stale(source):
     compiled = ag.jit(program(source)["f"], backend="numpy")
-    assert [compiled(X)[0] for _ in range(4)] == [1, 2, 3, 4]
+    assert [y[0] for y in warns_once(compiled, "")] == [1, 2, 3, 4]
+
+
+def test_an_inner_compiled_function_is_scanned():
+    scope = program("k = 2\ng = ag.jit(lambda x: x * k, backend='numpy')\nf = lambda x: g(x) + 1")
+    scope["g"](X)
+    compiled = ag.jit(scope["f"], backend="numpy")
+    assert compiled(X)[0] == 3 and not runs(compiled)
+    scope["k"] = 3
+    assert compiled(X)[0] == 4
 
 
 def test_static_arguments_are_scanned():
@@ -346,12 +437,11 @@ def test_static_arguments_are_scanned():
     np.testing.assert_array_equal(compiled(X, config), 3 * X)
 
 
-def test_a_whole_training_step_traces_once_for_each_mode():
+def test_a_whole_training_step_traces_once_for_each_mode(traces):
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm(4), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4, 2))
-    opt, traces = optim.AdamW(model.parameters()), []
+    opt = optim.AdamW(model.parameters())
 
     def step(X, y):
-        traces.append(model.training)
         opt.zero_grad()
         nn.cross_entropy(model(X), y).backward()
         opt.step()
@@ -361,13 +451,13 @@ def test_a_whole_training_step_traces_once_for_each_mode():
         model.train(training)
         opt.lr = 0.01 / (1 + i)
         compiled(np.eye(3), np.array([0, 1, 0]))
-    assert traces == [True, False]
+    assert traces() == 2
 
 
 def test_an_optimiser_setting_is_noticed():
     w = nn.Parameter(np.ones(3))
     opt = optim.SGD([w], lr=0.1, momentum=0.5)
-    guards = Guards(lambda: opt.step())
+    guards = watched(lambda: opt.step())
     assert guards.hold()
     opt.param_groups[0]["momentum"] = 0.9
     assert not guards.hold()
@@ -414,20 +504,34 @@ def test_a_module_imported_inside_f(tmp_path, monkeypatch, request):
         np.testing.assert_array_equal(compiled(X), k * X)
 
 
-def test_an_installed_package_is_scanned_only_if_f_is_its_own():
-    installed = program(
-        "k = 2\ng = lambda x: np.sum(x * k)", __name__="lib.a", __file__="/site-packages/lib/a.py"
-    )
-    own, caller = (
-        Guards(ag.grad(installed["g"])),
-        Guards(program("f = lambda x: g(x)", g=installed["g"])["f"]),
-    )
+def test_an_installed_package_is_scanned_like_a_script():
+    installed = program("k = 2\ng = lambda x: x * k", __name__="lib.a", __file__="/site-packages/lib/a.py")
+    _, guards = settled(program("f = lambda x: g(x)", g=installed["g"])["f"])
     installed["k"] = 3
-    assert (own.hold(), caller.hold()) == (False, True)
+    assert not guards.hold()
+
+
+def test_numpy_is_known_wherever_it_is_installed(monkeypatch):
+    """As under `pip install --target`."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("numpy") and vars(module).get("__file__"):
+            monkeypatch.setattr(module, "__file__", f"/target/{name}.py")
+    compiled = ag.jit(ag.grad(program("f = lambda x: np.sum(np.tanh(x) * np.linspace(0, 1, 3))")["f"]))
+    compiled(X)
+    assert not runs(compiled)
+
+
+def test_a_captured_xarray():
+    a = pytest.importorskip("xarray").DataArray([1.0, 2.0, 3.0], coords={"t": [0, 1, 2]})
+    compiled = ag.jit(program("f = lambda x: x * a.values + float(a.sel(t=1))", a=a)["f"], backend="numpy")
+    assert [compiled(X).tolist() for _ in range(3)] == [[3, 6, 11]] * 3
+    assert not runs(compiled)
+    a[1] = 0
+    assert compiled(X).tolist() == [1, 0, 9]
 
 
 def test_nothing_to_check():
-    assert Guards(ag.grad(np.sum)).hold is None
+    assert watched(ag.grad(np.sum), X).hold is None
 
 
 @pytest.mark.parametrize(
@@ -435,9 +539,9 @@ def test_nothing_to_check():
 )
 def test_hold_never_raises(change):
     scope = program(
-        "k = 2; a = types.SimpleNamespace(j=2); b = {'k': 2}; c = [2]\nf = lambda x: (k, a.j, b['k'], c[0])"
+        "k = 2; a = types.SimpleNamespace(j=2); b = {'k': 2}; c = [2]\nf = lambda: (k, a.j, b['k'], c[0])"
     )
-    guards = Guards(scope["f"])
+    guards = watched(scope["f"])
     exec(change, scope)
     assert guards.hold() is False
 
@@ -445,7 +549,7 @@ def test_hold_never_raises(change):
 @pytest.mark.parametrize("name", ["x) or (True", "a'b\"\n", "class", "ﬁ", "{0}"])
 def test_names_and_keys_stay_text(name):
     holder, table = types.SimpleNamespace(**{name: 1, "fi": 1}), {name: 1}
-    guards = Guards(lambda: (vars(holder), table))
+    guards = watched(lambda: (vars(holder), table))
     assert guards.hold()
     for target in (vars(holder), table):
         target[name] = 2
@@ -460,9 +564,9 @@ def test_scanning_runs_none_of_the_users_code():
             def __getattr__(self, name): ran.append(name)
             def __eq__(self, other): ran.append("eq")
         a, ran = A(), []
-        f = lambda: (a.k, a.missing, a == a)
+        f = lambda: a is None and (a.k, a.missing, a == a)
     """)
-    assert Guards(scope["f"]).hold()
+    assert watched(scope["f"]).hold()
     assert scope["ran"] == []
 
 
@@ -471,7 +575,7 @@ def test_depth_and_cycles_are_free():
     for _ in range(5 * sys.getrecursionlimit()):
         first = types.SimpleNamespace(rest=first)
     last.rest = first
-    guards = Guards(lambda: first.rest.k)
+    guards = watched(lambda: first is None and first.rest.k)
     assert guards.hold()
     last.k = 2
     assert not guards.hold()
@@ -485,17 +589,17 @@ def test_depth_and_cycles_are_free():
         (lambda: np.broadcast_to(0.0, 10**12), "1,024 MiB"),
     ],
 )
-def test_too_much_is_refused(make, limit):
+def test_too_much_to_compare_runs_uncompiled(make, limit):
     captured = make()
-    with pytest.raises(ValueError, match=f"{limit}.*as an array argument"):
-        Guards(lambda: captured)
+    compiled = ag.jit(lambda x: len(captured))
+    assert warns_once(compiled, f"{limit}.*as an array argument") == [len(captured)] * 4
 
 
 def test_only_hold_keeps_things_alive():
     scope = program("a = np.ones(3)\nf = lambda x: x * a")
     gc.disable()
     try:
-        hold, old = Guards(scope["f"]).hold, weakref.ref(scope["a"])
+        hold, old = watched(scope["f"], X).hold, weakref.ref(scope["a"])
         scope["a"] = None
         assert old() is not None
         del hold
@@ -504,75 +608,157 @@ def test_only_hold_keeps_things_alive():
         gc.enable()
 
 
-@pytest.mark.parametrize(
-    ("setup", "draw", "cause"),
-    [
-        ("", "np.random.rand()", "np.random"),
-        ("rand = np.random.randn", "rand()", "np.random"),
-        ("", "random.random()", "random module"),
-        ("rng = np.random.default_rng(0)", "rng.normal()", "Generator"),
-        ("rng = np.random.default_rng(0)", "rng.spawn(1)[0].normal()", "Generator"),
-        ("draw = np.random.default_rng(0).normal", "draw()", "Generator"),
-        ("a = types.SimpleNamespace(rng=[np.random.RandomState(0)])", "a.rng[0].rand()", "RandomState"),
-        ("bits = np.random.PCG64(0)", "np.random.Generator(bits).normal()", "PCG64"),
-        (
-            "seeds = np.random.SeedSequence(0)",
-            "np.random.default_rng(seeds.spawn(1)[0]).normal()",
-            "SeedSequence",
-        ),
-        ("rng = random.Random(0)", "rng.gauss(0, 1)", "Random"),
-        ("draw = random.Random(0).random", "draw()", "Random"),
-        ("rng = random.SystemRandom()", "rng.random()", "SystemRandom"),
-        ("", "np.random.default_rng().normal()", "no seed"),
-        ("from numpy.random import default_rng", "default_rng(None).normal()", "no seed"),
-        ("", "random.Random().random()", "no seed"),
-        ("", "nn.Linear(3, 3).weight", "Generator"),
-    ],
-)
-def test_drawing_random_numbers_raises(setup, draw, cause):
-    with pytest.raises(RuntimeError, match=f"{cause}.*as an argument"):
-        ag.jit(program(f"{setup}\nf = lambda x: x * {draw}")["f"], backend="numpy")(X)
+DRAWS = [
+    ("", "np.random.rand()"),
+    ("rand = np.random.randn", "rand()"),
+    ("", "random.random()"),
+    ("from random import gauss", "gauss(0, 1)"),
+    ("rng = np.random.default_rng(0)", "rng.normal()"),
+    ("rng = np.random.default_rng(0)", "rng.spawn(1)[0].normal()"),
+    ("draw = np.random.default_rng(0).normal", "draw()"),
+    ("rng = np.random.default_rng(0)\ndef draw(): return rng.normal()", "draw()"),
+    ("a = types.SimpleNamespace(rng=[np.random.RandomState(0)])", "a.rng[0].rand()"),
+    ("class A:\n rng = random.Random(0)\n def m(self): return self.rng.random()\na = A()", "a.m()"),
+    ("bits = np.random.PCG64(0)", "np.random.Generator(bits).normal()"),
+    ("seeds = np.random.SeedSequence(0)", "np.random.default_rng(seeds.spawn(1)[0]).normal()"),
+    ("rng = random.Random(0)", "rng.gauss(0, 1)"),
+    ("draw = random.Random(0).random", "draw()"),
+    ("rng = random.SystemRandom()", "rng.random()"),
+    ("", "np.random.default_rng().normal()"),
+    ("from numpy.random import default_rng; seed = None", "default_rng(seed).normal()"),
+    ("", "random.Random().random()"),
+    ("from scipy import stats", "stats.norm.rvs()"),
+    ("from scipy import stats", "stats.Normal().sample()"),
+    ("", "nn.Linear(1, 1).weight.detach()[0, 0]"),
+]
+
+
+@pytest.mark.parametrize(("setup", "draw"), DRAWS)
+def test_each_call_draws_anew(setup, draw):
+    compiled = ag.jit(program(f"{setup}\nf = lambda x: x * {draw}")["f"], backend="numpy")
+    assert len({float(y[0]) for y in warns_once(compiled, "draws random.*as an argument")}) == 4
+
+
+@pytest.mark.parametrize(("setup", "draw"), DRAWS[:-1])
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+def test_a_draw_that_examples_would_share_raises(setup, draw, wrap):
+    with pytest.raises(RuntimeError, match="all examples would share"):
+        wrap(ag.vmap(ag.grad(program(f"{setup}\nf = lambda x: x * {draw}")["f"])))(X)
+
+
+def test_a_users_op_draws_for_each_example():
+    rng = np.random.default_rng(0)
+    noisy = ag.defop(lambda x: x + rng.normal(), None)
+    assert len(set(ag.jit(ag.vmap(noisy), backend="numpy")(np.zeros(3)))) == 3
+
+
+PURE = [
+    ("", "np.random.default_rng(0).normal()"),
+    ("", "random.Random(0).random()"),
+    ("rng, noisy = np.random.default_rng(0), False", "(rng.normal() if noisy else 1)"),
+    ("import sys; verbose = False", "(print(time.time(), file=sys.stderr) if verbose else 1)"),
+    ("import logging; log = logging.getLogger('quiet')", "(log.debug('x') or 1)"),
+    ("", "math.sqrt(2 * math.pi) * math.factorial(3)"),
+    ("from scipy import special", "special.gammaln(3.0) * special.logsumexp([1, 2]) * special.comb(4, 2)"),
+    ("from scipy import stats; d = stats.norm(1, 2)", "d.pdf(0) * stats.t.ppf(0.9, 3)"),
+    ("from scipy import integrate, linalg", "integrate.quad(lambda t: t, 0, 1)[0] * linalg.det(np.eye(2))"),
+    ("from scipy.interpolate import CubicSpline; s = CubicSpline([0, 1, 2], [0, 1, 4])", "s(0.5)"),
+    ("@dataclasses.dataclass\nclass A: k: float = 2\na = A()", "dataclasses.replace(a, k=A(3).k).k"),
+    ("@dataclasses.dataclass\nclass A: k: float = 2\na = A()", "dataclasses.asdict(a)['k']"),
+    ("nodes = functools.cache(lambda n: np.polynomial.legendre.leggauss(n))", "nodes(3)[1]"),
+    ("g = functools.lru_cache(8)(lambda n: n * g(n - 1) if n else 1)", "g(3)"),
+    ("class A: k = functools.cached_property(lambda self: 2)\na = A()", "a.k"),
+    ("memo = {}", "memo.setdefault('k', 2)"),
+    ("import pandas as pd; df = pd.DataFrame({'a': [1.0, 2, 3], 'b': list('xyx')})", "df['a'].to_numpy()"),
+    ("import pandas as pd; df = pd.DataFrame({'a': [1.0, 2, 3]})", "df.a.values / df['a'].std()"),
+    ("import enum; E = enum.Enum('E', 'A B'); e = E.B", "(e.value if e is E.B else 0)"),
+    ("import fractions, re; r = re.compile('a')", "float(fractions.Fraction(1, 2)) * len(r.findall('aa'))"),
+    ("import datetime, pathlib; d, p = datetime.date(2000, 1, 2), pathlib.Path('ab')", "d.day * len(p.name)"),
+    ("import copy; a = {'k': [2]}", "copy.deepcopy(a)['k'].pop()"),
+    ("def g():\n yield from range(3)", "sum(sorted(k * j for k, j in zip(g(), itertools.count())))"),
+    ("def g():\n from scipy.special import erf\n return erf(1)", "g()"),
+    ("import typing\nclass P(typing.NamedTuple): k: float", "P(2)._replace(k=3).k"),
+]
+
+
+@pytest.mark.parametrize(("setup", "factor"), PURE)
+def test_pure_code_compiles(setup, factor):
+    f = program(f"{setup}\nf = lambda x: x * {factor}")["f"]
+    compiled = ag.jit(f, backend="numpy")
+    for _ in range(2):
+        np.testing.assert_allclose(compiled(X), f(X), rtol=1e-15)
+    assert not runs(compiled)
+    np.testing.assert_allclose(ag.vmap(f)(X[None])[0], f(X), rtol=1e-15)
 
 
 @pytest.mark.parametrize(
-    "source",
+    ("setup", "read", "change"),
     [
-        "f = lambda x: x * np.random.default_rng(0).normal()",
-        "f = lambda x: x * np.random.default_rng(seed=0).normal()",
-        "f = lambda x: x * random.Random(0).random()",
-        "rng, noisy = np.random.default_rng(0), False\nf = lambda x: x * rng.normal() if noisy else x",
+        ("np.save(path, 2)", "np.load(path)", "np.save(path, 3)"),
+        ("path.write_text('2')", "np.loadtxt(path)", "path.write_text('3')"),
+        ("path.write_text('2')", "int(path.read_text())", "path.write_text('3')"),
+        ("path.write_text('2')", "np.fromfile(path, sep=' ')", "path.write_text('3')"),
+        ("import pandas; path.write_text('k\\n2')", "pandas.read_csv(path).k[0]", "path.write_text('k\\n3')"),
+        ("", "(2 + os.path.exists(path))", "path.touch()"),
+        ("os.environ['K'] = '2'", "float(os.environ['K'])", "os.environ['K'] = '3'"),
+        ("os.environ['K'] = '2'", "float(os.getenv('K'))", "os.environ['K'] = '3'"),
+        ("import contextvars; k = contextvars.ContextVar('k')", "k.get(2)", "k.set(3)"),
+        ("k = 2", "globals()['k']", "k = 3"),
+        ("import ctypes; k = ctypes.c_int(2)", "k.value", "k.value = 3"),
     ],
 )
-def test_a_generator_seeded_inside_or_left_alone_is_fine(source):
-    assert settled(program(source)["f"])[0]
+def test_the_world_outside_is_read_on_each_call(setup, read, change, tmp_path, monkeypatch):
+    warnings.filterwarnings("ignore", "jit runs")
+    monkeypatch.setenv("K", "")
+    scope = program(f"{setup}\nf = lambda x: x * {read}", path=tmp_path / "k.npy")
+    compiled = ag.jit(scope["f"], backend="numpy")
+    assert [compiled(X)[0] for _ in range(3)] == [2, 2, 2]
+    exec(change, scope)
+    assert compiled(X)[0] == 3
 
 
-def test_a_generator_that_may_be_unseeded_is_never_cached():
-    compiled = ag.jit(lambda x, rng=None: x * (rng or np.random.default_rng()).normal(), backend="numpy")
-    assert compiled(X)[0] != compiled(X)[0]
+@pytest.mark.parametrize(
+    ("setup", "statement", "cause"),
+    [
+        ("", "time.perf_counter()", "calls perf_counter"),
+        ("from datetime import datetime", "datetime.now()", "calls datetime.now"),
+        ("", "np.datetime64('now')", "reads the clock"),
+        ("import pandas as pd", "pd.Timestamp.now()", "reads the clock"),
+        ("clock = functools.partial(time.time)", "clock()", "uses `clock`"),
+        ("", "print(end='')", "calls print"),
+        ("import logging; log = logging.Logger('loud')", "log.error('')", "calls"),
+        ("rng = np.random.default_rng()", "rng.normal()", "draws"),
+        ("", "np.random.rand()", "draws"),
+        ("a = []", "a.append(1)", "changes `a`"),
+        ("a = types.SimpleNamespace(n=0)", "a.n += 1", "changes `n`"),
+        ("a = iter([])", "list(a)", "uses `a`"),
+    ],
+)
+def test_the_warning_names_the_line(setup, statement, cause):
+    f = program(f"{setup}\ndef f(x):\n x = x + 1\n {statement}\n return x")["f"]
+    warns_once(ag.jit(f, backend="numpy"), f"4 it {cause}")
+
+
+def test_a_profiler_is_put_back():
+    profiler = cProfile.Profile()
+    profiler.runcall(lambda: (ag.jit(np.sin, backend="numpy")(X), math.lgamma(2)))
+    assert any("lgamma" in str(entry.code) for entry in profiler.getstats())
 
 
 def test_another_threads_use_of_the_random_module_is_not_blamed_on_f():
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(int).result()
-        guards = Guards(lambda x: 2 * x)
-        pool.submit(random.random).result()
-        assert guards.settle()
-        with pytest.raises(RuntimeError, match="random module"):
-            settled(lambda x: x * random.random())
+        elsewhere = ag.defop(lambda x: x + 0 * pool.submit(random.random).result(), None)
+        assert ag.jit(elsewhere, backend="numpy")(X).tolist() == [1, 2, 3]
 
 
 def test_np_random_is_watched_without_being_imported():
     source = """
-        import sys, numpy as np
-        from autograd_mini.compiler.guards import Guards
-        idle, drawing = Guards(np.sin), Guards(np.sin)
-        print(idle.settle(), "numpy.random" in sys.modules)
-        np.random.default_rng(0).normal()
-        print(idle.settle())
-        np.random.rand()
-        drawing.settle()
+        import sys, numpy as np, autograd_mini as ag
+        ag.jit(ag.vmap(np.sin), backend="numpy")(np.ones(2))
+        print("numpy.random" in sys.modules)
+        ag.jit(lambda: np.random.{}, backend="numpy")()
     """
-    run = subprocess.run([sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True)
-    assert run.stdout.split() == ["True", "False", "True"]
-    assert "advanced the global generator of np.random" in run.stderr
+    for draw, warns in [("rand()", True), ("default_rng(0).normal()", False)]:
+        command = [sys.executable, "-c", textwrap.dedent(source).format(draw)]
+        run = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert (run.stdout.strip(), "draws random" in run.stderr) == ("False", warns)

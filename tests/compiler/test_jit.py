@@ -21,22 +21,8 @@ pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("ig
 X = np.array([1.0, 2.0])
 
 
-def announced(f):
-    def announcing(*args, **kwargs):
-        print("traced")
-        return f(*args, **kwargs)
-
-    return announcing
-
-
-@pytest.fixture
-def traces(capsys):
-    """How many traces were announced since the last time of asking."""
-    return lambda: capsys.readouterr().out.count("traced")
-
-
 def test_only_a_new_shape_dtype_or_structure_retraces(traces):
-    f = ag.jit(announced(lambda x, k=1.0: x * k))
+    f = ag.jit(lambda x, k=1.0: x * k)
     calls = [(X,), (X[:1],), (np.float32(X),), (X, 2.0), (X, 2), (X, np.float32(2)), (X, X)]
     for shift, new in ((0, len(calls)), (1, 0)):
         for args in calls:
@@ -58,7 +44,7 @@ def test_a_repeated_call_does_not_walk_the_program_in_python():
 
 def test_the_cache_drops_what_was_used_longest_ago(traces, monkeypatch):
     monkeypatch.setattr(jit, "MAX_SIGNATURES", 2)
-    f = ag.jit(announced(np.sum))
+    f = ag.jit(np.sum)
     for size, traced in [(1, 1), (2, 1), (1, 0), (3, 1), (1, 0), (2, 1)]:
         assert f(np.ones(size)) == size
         assert traces() == traced
@@ -77,7 +63,7 @@ def test_memory_is_flat_over_changing_shapes(monkeypatch):
 
 
 def test_static_arguments_steer_python(traces):
-    f = ag.jit(announced(lambda x, n, mode: x[:n] if mode == "head" else x[n:]), static_argnums=1)
+    f = ag.jit(lambda x, n, mode: x[:n] if mode == "head" else x[n:], static_argnums=1)
     results = [f(X, n, mode).tolist() for n, mode in [(1, "head"), (2, "head"), (1, "tail"), (1, "head")]]
     assert results == [[1], [1, 2], [2], [1]]
     assert traces() == 3
@@ -105,7 +91,7 @@ class Scales:
     ],
 )
 def test_equal_objects_share_a_program_only_if_their_parts_are_the_same(read, settings, traces):
-    f, x = ag.jit(announced(lambda x, s: x * read(s))), np.int8([1])
+    f, x = ag.jit(lambda x, s: x * read(s)), np.int8([1])
     for s in settings() + settings():
         assert_array_equal(f(x, s), x * read(s), strict=True)
     assert traces() == len(settings())
@@ -315,7 +301,7 @@ def test_a_users_op_runs_on_every_call():
     f = ag.jit(lambda x: spy(x * 2) * 2)
     f(X)
     assert f(10 * X).tolist() == [42, 82]
-    assert seen[-1] == 20
+    assert seen == [2, 20]
 
 
 def test_methods_nesting_copying_and_metadata():

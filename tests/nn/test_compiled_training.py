@@ -84,22 +84,16 @@ def test_clipping_accumulation_and_a_rate_given_as_an_argument(backend):
     assert_same_run(run)
 
 
-def test_a_new_rate_or_new_weights_compile_nothing_anew(backend, capsys):
+def test_a_new_rate_or_new_weights_compile_nothing_anew(backend, traces):
     model = cnn()
     opt = optim.Adam(model.parameters())
-    eager = training_step(model, opt)
-
-    @ag.jit
-    def step(X, y):
-        print("traced")
-        return eager(X, y)
-
+    step = ag.jit(training_step(model, opt))
     for lr in 0.1, 0.2, 0.3:
         opt.lr = lr
         model.load_state_dict(cnn().state_dict())
         opt.load_state_dict(opt.state_dict())
         step(*images(4))
-    assert capsys.readouterr().out == "traced\n"
+    assert traces() == 1
 
 
 def test_dropout_draws_afresh_on_each_call(backend):

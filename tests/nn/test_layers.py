@@ -233,9 +233,10 @@ def test_embedding_checks_its_indices_when_compiled(backend):
         look_up(np.array([0, -1]))
 
 
-def test_dropout_that_is_made_inside_jit_is_refused_rather_than_frozen():
-    with pytest.raises(RuntimeError, match="same numbers on every call"):
-        ag.jit(lambda x: nn.Dropout()(x))(np.ones(8))
+def test_dropout_that_is_made_inside_jit_is_not_frozen():
+    drop = ag.jit(lambda x: nn.Dropout()(x))
+    with pytest.warns(UserWarning, match="draws random numbers"):
+        assert len({np.asarray(drop(np.ones(100))).tobytes() for _ in range(3)}) == 3
 
 
 def test_batch_norm_tracks_under_grad_but_refuses_vmap(backend):

@@ -97,7 +97,10 @@ def test_a_function_with_no_rule_raises(function):
         function(leaf())
 
 
-@pytest.mark.parametrize("transform", [ag.grad, ag.jit, lambda f: ag.jit(ag.grad(f))])
+@pytest.mark.parametrize(
+    "transform",
+    [ag.grad, lambda f: ag.jit(ag.grad(f)), lambda f: lambda x: ag.jit(f)(Tensor(x, requires_grad=True))],
+)
 @pytest.mark.parametrize("read", [Tensor.item, Tensor.numpy, Tensor.tolist, lambda t: t.data])
 def test_explicit_reads_raise_inside_a_transform(transform, read):
     with pytest.raises(TypeError, match=r"detach|np\.where"):

@@ -86,7 +86,7 @@ def test_a_trace_in_one_thread_leaves_other_threads_eager():
         (v @ v).backward()
         return float(v.grad[0])
 
-    with pool:
+    with pool, pytest.warns(UserWarning, match="uncompiled"):
         result = ag.jit(lambda x: x * w.detach() * pool.submit(elsewhere).result())(np.ones(2))
     assert result.tolist() == [6, 12]
     assert type(v.grad) is np.ndarray

@@ -1,9 +1,11 @@
-"""`jit(f)` returns what `f` would, to rounding, or raises."""
+"""On every call, `jit(f)` does what `f` would, to rounding, or raises."""
 
+import contextlib
+import math
 import random
 import types
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,24 +14,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 import autograd_mini as ag
 from autograd_mini import Tensor, nn, optim
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("error:jit runs")]
 
 X = np.array([1.0, 2.0])
 SCALE = 1.0
 
 
-def test_an_outside_tensor_is_read_on_each_call(capsys):
+def test_an_outside_tensor_is_read_on_each_call(traces):
     w = Tensor([1.0, 1.0])
     tail = w[1:]
-    f = ag.jit(lambda x: (print("traced"), x * w + tail)[1])
+    f = ag.jit(lambda x: x * w + tail)
     assert f(X).tolist() == [2, 3]
     w[1] = 5
     assert f(X).tolist() == [6, 15]
-    assert capsys.readouterr().out == "traced\n"
+    assert traces() == 1
 
 
 @pytest.mark.parametrize("make", [optim.Adam, lambda parameters, lr: optim.SGD(parameters, lr, momentum=0.9)])
-def test_a_training_step_updates_model_and_optimiser(make, capsys):
+def test_a_training_step_updates_model_and_optimiser(make):
     def train(wrap):
         nn.seed(0)
         model = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2))
@@ -77,6 +79,8 @@ def test_a_change_to_what_the_function_names_is_seen(monkeypatch):
 def test_a_tensor_read_in_a_thread_that_the_function_starts_is_not_frozen():
     w = Tensor([1.0, 1.0])
 
+    warnings.filterwarnings("ignore", "jit runs")
+
     @ag.jit
     def f(x):
         with ThreadPoolExecutor(1) as pool:
@@ -91,38 +95,181 @@ def test_a_tensor_read_in_a_thread_that_the_function_starts_is_not_frozen():
         assert f(X).tolist() == [5, 2]
 
 
-def test_drawing_random_numbers_while_tracing_raises():
-    rng, python_rng = np.random.default_rng(0), random.Random(0)
-    for f in (
-        lambda x: x + rng.normal(),
-        lambda x: x + np.random.rand(),
-        lambda x: x + random.random(),
-        lambda x: x + python_rng.random(),
-    ):
-        with pytest.raises(RuntimeError, match="same numbers"):
-            ag.jit(f)(X)
+def test_each_call_draws_anew():
+    rng = np.random.default_rng(0)
+    for draw in (rng.normal, np.random.rand, random.random):
+        f = ag.jit(lambda x, draw=draw: x + draw())
+        with pytest.warns(UserWarning, match="draws random numbers"):
+            assert len({f(X)[0] for _ in range(3)}) == 3
+
+
+def test_each_call_prints_what_python_would(capsys):
+    def f(x, n):
+        print(x, n, f"{x[0]:.1f} {n!r}", [x.sum()])
+        return x * n
+
+    def printed(f):
+        return [f(X * n, n).tolist() for n in (1, 2, 3)], capsys.readouterr().out
+
+    with pytest.warns(UserWarning, match="calls print"):
+        assert printed(ag.jit(f)) == printed(f)
+
+
+def filled(x, n):
+    out = np.zeros(2)
+    out[0] = x[0] > 0
+    return out
+
+
+def halved(x, n):
+    while x[0] > 0.6:
+        x = x / 2
+    return x
+
+
+STEERED = [
+    lambda x, n: x if x[0] > 0 else -x,
+    lambda x, n: x if x[0] else -x,
+    lambda x, n: x if n - 1 else -x,
+    lambda x, n: x[0] > 0 and x[1] or n,
+    lambda x, n: max(x[0], x[1]) * min(n, 1.5),
+    lambda x, n: sorted([x[0], x[1], n]),
+    lambda x, n: x * (1.0 in x),
+    lambda x, n: x * int(x[0]) + round(x[1]) + math.floor(x[0]) + math.ceil(x[1]),
+    lambda x, n: x[x > 0],
+    lambda x, n: np.where(x > 0),
+    lambda x, n: np.unique(x),
+    lambda x, n: x * np.asarray(x) + x.tolist() + x[0].item(),
+    lambda x, n: np.array([x[0], n]),
+    lambda x, n: x[:n],
+    lambda x, n: sum(x for _ in range(n)),
+    lambda x, n: np.convolve(x, [1 / n] * n),
+    lambda x, n: n * (x[0],) + (x[1],) * (x.argmax() + 1),
+    lambda x, n: x * np.eye(n).sum() + np.zeros((n, 1)) + np.arange(n).sum() + np.linspace(0, 1, n).sum(),
+    lambda x, n: np.tile(x, n).reshape(n, -1).sum(axis=n - 1),
+    lambda x, n: np.linalg.matrix_power(np.diag(x), n),
+    lambda x, n: x * math.sqrt(n) * math.factorial(n),
+    lambda x, n: x * (n in {1, 3}),
+    lambda x, n: x * {1: 5.0}.get(n, 1.0),
+    lambda x, n: x * [3, 4, 5][n] * np.array([3, 4, 5])[n],
+    lambda x, n: x * {"W01": 2, "W02": 3}[f"W{n:02d}"],
+    lambda x, n: x * {"1": 2, "2": 3}[str(n)] * {"1": 2, "2": 3}[f"{n}"],
+    lambda x, n: ag.grad(lambda x: np.sum(x[x > 0] ** 2) if x[0] < x[1] else x[n - 1])(x),
+    filled,
+    halved,
+]
+
+
+@pytest.mark.parametrize("f", STEERED)
+def test_python_gets_the_values_that_steer_it(f, traces):
+    compiled = ag.jit(f)
+    calls = [(X, 1), (X, 2), (np.array([0.0, -2.5]), 2), (np.array([-1.0, -1.0]), 1)]
+    for args in calls * 2:
+        assert_allclose(compiled(*args), f(*args), rtol=1e-15, strict=True)
+    assert traces() <= len(calls)
+
+
+def test_a_likelihood_with_a_barrier_has_one_program_for_each_side(traces):
+    def nll(p):
+        if p[1] <= 0:
+            return 1e10
+        return np.sum(np.log(p[1]) + 0.5 * ((X - p[0]) / p[1]) ** 2)
+
+    f = ag.value_and_grad(nll)
+    compiled = ag.jit(f)
+    for p in np.random.default_rng(0).normal(size=(100, 2)):
+        assert_allclose(np.append(*compiled(p)), np.append(*f(p)), rtol=1e-12)
+    assert traces() == 2
+
+
+def test_only_the_outcome_is_checked(traces):
+    f = ag.jit(lambda x: x * (int(x[0]) + math.ceil(x[0]) + round(x[0])) if x[0] else x)
+    assert [f(X + shift)[1] / (2 + shift) for shift in (0.125, 0.25, 0.375)] == [4, 4, 4]
+    assert traces() == 1
+
+
+def test_nothing_that_a_branch_protects_runs_or_is_stored():
+    count, seen = Tensor([0]), []
+    spy = ag.defop(lambda x: seen.append(x.min()) or x, None)
+
+    @ag.jit
+    def f(x, i):
+        count[0] += 1
+        if i >= len(x):
+            return -1.0
+        assert x.min() > 0, "not positive"
+        return x[i] + np.linalg.cholesky(np.diag(spy(x))).sum()
+
+    assert [f(X**2, 0), f(X**2, 1), f(X**2, 2), f(X**2, 0)] == [4, 7, -1, 4]
+    with pytest.raises(AssertionError, match="not positive"):
+        f(-X, 0)
+    assert (count.item(), seen) == (4, [1, 1, 1])
+
+
+def test_a_list_of_traced_values_is_not_checked(traces):
+    f = ag.jit(lambda x: x * [x[1], 1.0])
+    assert [f(k * X).tolist() for k in (1, 2)] == [[2, 2], [8, 4]]
+    assert traces() == 1
+
+
+def test_a_rule_that_needs_numbers_is_not_checked(traces):
+    f = ag.jit(ag.grad(ag.defop(math.sin, lambda g, out, x: g * math.cos(x))))
+    assert [f(x) for x in (0.0, 1.0)] == [1, math.cos(1)]
+    assert traces() == 1
+
+
+def test_a_write_through_asarray_is_not_lost():
+    with pytest.raises(ValueError, match="read-only"):
+        ag.jit(lambda x: np.asarray(x).fill(0))(X)
+
+
+def annealed(i):
+    global SCALE
+    SCALE = 1 / (i + 1)
+    return X
 
 
 @pytest.mark.parametrize(
-    "f",
+    ("f", "argument", "cause"),
     [
-        lambda x, n: x if x[0] > 0 else -x,
-        lambda x, n: x if n else -x,
-        lambda x, n: max(x[0], x[1]),
-        lambda x, n: x * (1.0 in x),
-        lambda x, n: x * int(x[0]),
-        lambda x, n: x[x > 0],
-        lambda x, n: np.where(x > 0),
-        lambda x, n: np.unique(x),
-        lambda x, n: x[:n],
-        lambda x, n: sum(x for _ in range(n)),
-        lambda x, n: x * (n in {1, 2}),
-        lambda x, n: x * {1: 5.0}.get(n, 1.0),
+        (lambda x: math.exp(x[0]), lambda i: X / (i + 1), r"keeps changing. float\(\)"),
+        (lambda x: np.sum(np.asarray(x)), lambda i: X * i, "keeps changing. Converting"),
+        (scaled, annealed, "`SCALE`, which keeps changing"),
+        (np.sum, np.ones, "new shapes"),
     ],
 )
-def test_a_branch_or_shape_that_depends_on_data_raises(f):
-    with pytest.raises(TypeError, match=r"np\.where"):
-        ag.jit(f)(X, 1)
+def test_what_never_settles_runs_uncompiled(f, argument, cause, traces, monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 1.0)
+    compiled = ag.jit(f, backend="numpy")
+    with pytest.warns(UserWarning, match=cause) as caught:
+        for x in map(argument, range(100)):
+            assert_array_equal(compiled(x), f(x))
+    assert len(caught) == 1 and traces() <= 35
+
+
+def test_a_setting_that_changes_now_and_then_stays_compiled(traces, monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 1.0)
+    compiled = ag.jit(scaled, backend="numpy")
+    for epoch in range(30):
+        annealed(epoch)
+        assert [compiled(X)[0] for _ in range(100)] == [SCALE] * 100
+    assert traces() == 30
+
+
+def test_a_rare_side_effect_leaves_the_usual_path_compiled(capsys, traces):
+    f = ag.jit(lambda x: (print("negative") if x[0] < 0 else None, x * 2)[1])
+    with pytest.warns(UserWarning, match="calls print"):
+        assert [f(k * X)[0] for k in (1, -1, 2, -2)] == [2, -2, 4, -4]
+    assert (capsys.readouterr().out, traces()) == ("negative\n" * 2, 2)
+
+
+def test_a_function_with_a_side_effect_can_return_a_graph():
+    w, calls = Tensor(X, requires_grad=True), []
+    f = ag.jit(lambda x: calls.append(1) or np.sum(w * x))
+    with pytest.warns(UserWarning, match="changes `calls`"):
+        for _ in range(3):
+            (f(X) + w.sum()).backward()
+    assert (w.grad.tolist(), len(calls)) == ([6, 9], 3)
 
 
 @pytest.mark.parametrize("forward", [lambda x: x[x > 0], np.emath.sqrt], ids=["shape", "dtype"])
@@ -136,12 +283,7 @@ def test_a_users_op_whose_result_changes_kind_raises(forward):
 
 def test_text_made_from_traced_data_is_not_frozen():
     f = ag.jit(lambda x: f"{x.sum():.1f}")
-    try:
-        results = f(X), f(2 * X)
-    except TypeError as error:
-        assert "jit" in str(error)
-    else:
-        assert results == ("3.0", "6.0")
+    assert (f(X), f(2 * X)) == ("3.0", "6.0")
 
 
 def assigned(x, i):
@@ -200,11 +342,6 @@ def test_a_captured_value_that_is_being_differentiated_keeps_its_gradient():
     assert ag.grad(f)(1.0) == w.grad == 3
 
 
-def test_the_docs_say_where_detection_ends():
-    text = (Path(__file__).parents[2] / "docs" / "jit.md").read_text(encoding="utf-8").lower()
-    assert all(word in text for word in ("clock", "file", "librar", "print"))
-
-
 def test_a_change_to_a_container_argument_is_not_lost():
     @ag.jit
     def descend(params):
@@ -220,33 +357,40 @@ def test_a_change_to_a_container_argument_is_not_lost():
         assert params["w"].tolist() == [-1, 0]
 
 
-def test_a_caught_exception_is_a_branch_on_data():
-    @ag.jit
-    def root(a):
-        try:
-            return np.linalg.cholesky(a)
-        except np.linalg.LinAlgError:
-            return a * 0
-
+def root(a):
     try:
-        root(-np.eye(2))
-    except (RuntimeError, TypeError) as error:
-        assert "jit" in str(error)
-    assert_array_equal(root(np.eye(2)), np.eye(2))
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return a * 0
 
 
-def test_a_traced_value_stored_outside_does_not_go_stale():
-    notes = {"last": None}
+def is_definite(a):
+    with contextlib.suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(a)
+        return True
+    return False
 
-    @ag.jit
-    def f(x):
-        notes["last"] = x * 2
 
+def entry(a):
     try:
-        for k in (1, 2, 3):
-            f(k * X)
-        last = notes["last"].tolist()
-    except (RuntimeError, TypeError) as error:
-        assert "jit" in str(error)
-    else:
-        assert last == [6, 12]
+        return a[a[0, 0].astype(int) - 2]
+    except IndexError:
+        return a[0]
+
+
+def softmax(a):
+    try:
+        with np.errstate(over="raise"):
+            e = np.exp(-1000 * a)
+    except FloatingPointError:
+        e = np.exp(-1000 * (a - a.min()))
+    return e / e.sum()
+
+
+@pytest.mark.parametrize("f", [root, is_definite, entry, softmax])
+@pytest.mark.parametrize("first", [1, -1])
+def test_a_caught_exception_is_a_branch_on_data(f, first):
+    warnings.filterwarnings("ignore", "jit runs softmax.*floating-point errors")
+    compiled = ag.jit(f)
+    for sign in (first, -first) * 2:
+        assert_array_equal(compiled(sign * np.eye(2)), f(sign * np.eye(2)))

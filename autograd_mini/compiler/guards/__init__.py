@@ -1,72 +1,139 @@
-"""Noticing when a trace no longer stands for its function.
+"""Deciding whether a trace stands for its function, and noticing when it no longer does.
 
-`bytecode` says which names a function uses, `scan` follows them to objects as far as `origins` allows, and
-`checks` turns those into one generated function.
+The function is watched while it is traced. `origins` says which calls are known to repeat. Any other Python code
+is scanned as it is entered: `names` says what it mentions, `scan` follows that to objects, and `checks` turns
+those into one generated function. That function must hold straight after the trace, or else there was a side effect.
 """
 
-import pickle
+import gc
 import random
-import sys
-import threading
 from collections.abc import Callable
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
+from ...transforms.draws import GlobalGenerator, is_unseeded, profiled, state_of
+from .. import origins
+from ..origins import Obstacle, Origin, users_line
+from ..trace import evaluate
+from .checks import Mention, TooMuch
+from .names import names_in
 from .scan import Scan
 
-_ADVICE = (
-    "Compiled, it would repeat the same numbers on every call. "
-    "Draw them outside and pass them as an argument, or use nn.Dropout."
-)
+T = TypeVar("T")
+
+_DRAW = "draws random numbers", "Draw them outside and pass them as an argument, or use nn.Generator."
+_OUTSIDE = "Do that outside the function: pass in what it reads, and return what it shows or stores."
 
 
 class Guards:
-    """Made just before tracing `f`, and settled just after."""
+    hold: Callable[[], bool] | None = None
+    """Whether all that the function can read is as it was before tracing. None if there is nothing to check."""
+    obstacle: Obstacle | None = None
+    """Something that the function did, and that a program would not do again."""
+    change: Obstacle | None = None
+    """A variable that it changed. That may have been once only, as when a cache is filled."""
+    catches = False
+    """Whether it may catch an exception."""
 
-    hold: Callable[[], bool] | None
-    """Whether all that `f` can read is as it was before tracing. None if there is nothing to check."""
+    def __init__(self) -> None:
+        self._scan = Scan()
+        self.checks = self._scan.checks
+        self._origins: dict[int, tuple[Origin, Any]] = {}  # each with its scope, so that the id stays taken
+        self._entered: dict[tuple[int, int], Any] = {}
+        self._skipping: FrameType | None = None
+        self._is_full = False
 
-    def __init__(self, f: Any, *static_arguments: Any) -> None:
-        scan = Scan(f, static_arguments)
-        self.hold = scan.checks.function()
-        self._unseeded = scan.unseeded
-        self._repeatable = not scan.advances_iterator and not scan.unseeded
-        self._had_numpy_random = "numpy.random" in sys.modules
-        self._generators = [(f"a captured {type(found).__name__}", found) for found in scan.generators]
-        # Servers' threads, such as a Dask worker's, draw from this one at any time for their jitter.
-        if scan.reached(random) or threading.active_count() == 1:
-            self._generators.insert(0, ("the global generator of Python's random module", random))
-        if self._had_numpy_random:
-            self._generators.insert(0, ("the global generator of np.random", sys.modules["numpy.random"]))
-        self._states = [_state(generator) for _, generator in self._generators]
+    def watch(self, f: Callable[..., T], static: list[Any], /, *args: Any, **kwargs: Any) -> T:
+        """Call `f`. `static` has the objects among its arguments that are not traced."""
+        self._scanning(self._scan.reach, [f, *static])
+        generator, was_collecting = GlobalGenerator(), gc.isenabled()
+        gc.disable()  # the finalisers that a collection runs are none of the function's doing
+        try:
+            result = profiled(self._notice, lambda: f(*args, **kwargs))
+        finally:
+            if was_collecting:
+                gc.enable()
+        self._settle(generator)
+        return result
 
-    def settle(self) -> bool:
-        """Whether the trace can be used again. Raises if it drew random numbers."""
-        for (what, generator), before in zip(self._generators, self._states):
-            if before is None or _state(generator) != before:
-                raise RuntimeError(f"Tracing this function advanced {what}. {_ADVICE}")
-        if not self._had_numpy_random and "numpy.random" in sys.modules and not _is_untouched():
-            raise RuntimeError(f"Tracing this function advanced the global generator of np.random. {_ADVICE}")
-        for name, certain in self._unseeded.items():
-            if certain:
-                raise RuntimeError(
-                    f"This function makes a random generator with no seed, {name}(). {_ADVICE}"
-                )
-        return self._repeatable and (self.hold is None or self.hold())
+    def _notice(self, frame: FrameType, event: str, function: Any) -> None:
+        if self._skipping is not None:
+            if frame is self._skipping and event == "return":
+                self._skipping = None
+        elif event == "call" or event == "c_call":
+            scope = frame.f_globals
+            if id(scope) not in self._origins:
+                self._origins[id(scope)] = origins.of_scope(scope), scope
+            origin = self._origins[id(scope)][0]
+            if origin is Origin.ENGINE:
+                if frame.f_code is evaluate.__code__:  # an op runs again on every call
+                    self._skipping = frame
+            elif event == "call":
+                self._enter(frame, origin)
+            elif origin is not Origin.LAYERS:
+                self._call(frame, origins.of_frame(frame) if origin is Origin.STANDARD else origin, function)
 
+    def _enter(self, frame: FrameType, origin: Origin) -> None:
+        code, scope = frame.f_code, frame.f_globals
+        # A module is imported only once, and an inner compiled function only finds that it is being traced.
+        if code.co_filename.startswith(("<frozen importlib", "<jit>")):
+            self._skipping = frame
+        elif is_unseeded(frame):
+            self._refuse(frame, *_DRAW)
+        elif origin is not Origin.PURE and (id(code), id(scope)) not in self._entered:
+            if origin is Origin.STANDARD and origins.of_frame(frame) is not Origin.USER:
+                return
+            self._entered[id(code), id(scope)] = code
+            self._scanning(self._scan.enter, code, scope, origin)
+            if origin is not Origin.LAYERS:
+                names = names_in(code)
+                self.catches |= names.catches
+                if names.clock and not self.obstacle:
+                    self.obstacle = Obstacle("reads the clock", _OUTSIDE, code.co_filename, names.clock)
 
-def _state(generator: Any) -> Any:
-    """A snapshot to compare, or None for a generator that draws from the operating system."""
-    if isinstance(generator, random.SystemRandom):
-        return None
-    if hasattr(generator, "getstate"):
-        return generator.getstate()
-    if hasattr(generator, "get_state"):
-        return pickle.dumps(generator.get_state(legacy=False))
-    bits = getattr(generator, "bit_generator", generator)
-    return pickle.dumps(bits.state), getattr(getattr(bits, "seed_seq", None), "n_children_spawned", 0)
+    def _call(self, frame: FrameType, origin: Origin, function: Any) -> None:
+        if function.__self__ is random.random.__self__:  # type: ignore[attr-defined]
+            self._refuse(frame, *_DRAW)
+        elif origin is not Origin.ENGINE and not origins.repeats(function, origin):
+            self._refuse(frame, f"calls {function.__qualname__}(), which is not known to repeat", _OUTSIDE)
 
+    def _refuse(self, frame: FrameType | None, cause: str, remedy: str) -> None:
+        self.obstacle = self.obstacle or Obstacle(cause, remedy, *users_line(frame))
 
-def _is_untouched() -> bool:
-    """Whether NumPy's global Mersenne Twister is still as importing it leaves it."""
-    state = sys.modules["numpy.random"].get_state(legacy=False)["state"]
-    return bool(state["pos"] == 623 and state["key"][0] == 1 << 31)
+    def _scanning(self, step: Callable[..., None], *args: Any) -> None:
+        try:
+            if not self._is_full:
+                step(*args)
+        except TooMuch as error:
+            self._is_full = True
+            cause = f"captures more than {error}, which it would have to compare on every call"
+            remedy = "Pass large data as an array argument, or wrap it once in a Tensor."
+            self.obstacle = self.obstacle or Obstacle(cause, remedy, *self.checks.mention[1:])
+
+    def _settle(self, generator: GlobalGenerator) -> None:
+        scan = self._scan
+        found = [Obstacle(*_DRAW, *at[1:]) for rng, state, at in scan.generators if state_of(rng) != state]
+        if generator.has_advanced():
+            found.append(Obstacle(*_DRAW, *scan.mentions.get("random", Mention("", "", 0))[1:]))
+        for value, at in scan.hidden:
+            cause = f"uses `{at.name}`, and cannot tell when the {type(value).__name__} there changes"
+            found.append(Obstacle(cause, _OUTSIDE, *at[1:]))
+        self.obstacle = self.obstacle or next(iter(found), None)
+        if self.obstacle:
+            return
+        self.hold = self.checks.function()
+        changed = [at for names, size, at in scan.namespaces.values() if size != len(names)]
+        if self.hold and not self.hold():
+            changed.insert(0, self.checks.first_broken() or self.checks.mention)
+        if changed:
+            remedy = "Return the new value, or keep it in a Tensor and write t[...] = value."
+            self.change = Obstacle(f"changes `{changed[0].name}`", remedy, *changed[0][1:])
+
+    def places(self) -> list[object]:
+        """All the containers, cells and namespaces in which the function could have stored something."""
+        scan = self._scan
+        return [
+            *scan.seen.values(),
+            *scan.scopes.values(),
+            *(names for names, _, _ in scan.namespaces.values()),
+        ]

@@ -4,8 +4,7 @@ import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from keyword import iskeyword
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +17,24 @@ _UNROLLED = 8  # items; a longer container is compared by a loop in C
 _COPIED = 2048  # bytes; a larger array is compared where it lies
 
 
+class Mention(NamedTuple):
+    """A name in the user's source, for a warning to point at."""
+
+    name: str
+    file: str
+    line: int
+
+
+class TooMuch(Exception):
+    """More state than can be compared on every call."""
+
+
 class Checks:
     """Users' objects, keys and names enter the source only as constants, or as plain identifiers."""
 
     def __init__(self) -> None:
-        self._conditions: dict[str, None] = {}
+        self.mention = Mention("an argument", "", 0)  # what led to the conditions that are being added
+        self._conditions: dict[str, Mention] = {}
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._entries = self._bytes = 0
@@ -43,18 +55,18 @@ class Checks:
         return f"getattr({self.name(holder)}, {self.name(name)})"
 
     def add(self, condition: str) -> None:
-        self._conditions[condition] = None
+        self._conditions.setdefault(condition, self.mention)
         if len(self._conditions) > MAX_CHECKS:
-            raise _too_much(f"{MAX_CHECKS:,} variables, containers and arrays")
+            raise TooMuch(f"{MAX_CHECKS:,} variables, containers and arrays")
 
     def count(self, entries: int = 0, nbytes: int = 0) -> None:
         """Account for work before doing it."""
         self._entries += entries
         self._bytes += nbytes
         if self._entries > MAX_ENTRIES:
-            raise _too_much(f"{MAX_ENTRIES:,} entries of containers")
+            raise TooMuch(f"{MAX_ENTRIES:,} entries of containers")
         if self._bytes > MAX_BYTES:
-            raise _too_much(f"{MAX_BYTES >> 20:,} MiB of arrays")
+            raise TooMuch(f"{MAX_BYTES >> 20:,} MiB of arrays")
 
     def binding(self, expression: str, value: Any) -> None:
         """`expression` still gives `value`, or an indistinguishable number or string."""
@@ -85,7 +97,7 @@ class Checks:
     def mapping(self, mapping: Any) -> list[Any]:
         """Guard a dict's keys, in order, and its values. Return both."""
         # A subclass may make up what its own methods return.
-        base: Any = next(kind for kind in (OrderedDict, dict, MappingProxyType) if isinstance(mapping, kind))
+        base: Any = next(kind for kind in (OrderedDict, dict) if isinstance(mapping, kind))
         name, size = self.name(mapping), base.__len__(mapping)
         self.count(size)
         keys, values = list(base.__iter__(mapping)), list(base.values(mapping))
@@ -135,11 +147,15 @@ class Checks:
     def _identical(self, expression: str, items: Iterable[Any]) -> None:
         self.add(f"all(map({self.name(operator.is_)}, {expression}, {self.name(items)}))")
 
+    def first_broken(self) -> Mention | None:
+        """What has changed."""
+        return next((why for test, why in self._conditions.items() if not self._compiled(test)()), None)
+
     def function(self) -> Callable[[], bool] | None:
-        """Whether all conditions hold. It is the only thing that keeps their objects alive."""
-        if not self._conditions:
-            return None
-        test = " and ".join(self._conditions)
+        """Whether all conditions hold."""
+        return self._compiled(" and ".join(self._conditions)) if self._conditions else None
+
+    def _compiled(self, test: str) -> Callable[[], bool]:
         source = f"def hold():\n try: return {test}\n except Exception: return False"
         defined: dict[str, Callable[[], bool]] = {}  # apart from its globals, so that there is no cycle
         exec(compile(source, "<guards>", "exec"), self._constants, defined)
@@ -161,10 +177,3 @@ def _contents(table: Any) -> list[Any]:
     parts = [table] if len(set(dtypes)) == 1 else [column for _, column in table.items()]
     arrays = [part.to_numpy() for part in parts]
     return [dtypes, *(array.tolist() if array.dtype.hasobject else array.tobytes() for array in arrays)]
-
-
-def _too_much(what: str) -> ValueError:
-    return ValueError(
-        f"jit checks what a function captures on every call, and this one reaches more than {what}. "
-        "Pass large data as an array argument, or wrap it once in a Tensor."
-    )

@@ -1,346 +1,362 @@
-"""Finding everything that a function can read, without running it."""
+"""Finding all that the code which runs can read or write, just before it runs."""
 
 import array
-import functools
+import gc
 import operator
-import random
 import sys
+import threading
 import weakref
-from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import (
-    BuiltinMethodType,
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
     FunctionType,
-    MappingProxyType,
     MemberDescriptorType,
-    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ...array.tensor import Tensor
-from .bytecode import FILLERS, READ, Action, Use, names_in
-from .checks import ATOMS, Checks
-from .origins import EMPTY_CELL, ENGINE, Origin, Origins, wrapped
+from ...transforms.draws import is_generator, state_of
+from .. import origins
+from ..origins import SCANNED, Origin
+from .checks import ATOMS, Checks, Mention
+from .names import Uses, names_in
 
 _MISSING: Any = object()
-_NO_DICT: Any = MappingProxyType({})
-_NUMBERS = (int, float, np.number)
-_BUILT_IN = (list, tuple, dict, set, deque, Counter, defaultdict, OrderedDict)
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-_WRAP_A_CONTAINER = (UserDict, UserList, ChainMap, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
-# Syntax can call any other special method without naming it.
-_ONLY_IF_NAMED = {
-    *_CONSTRUCTORS,
-    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__", "__repr__", "__str__"),
-    *("__del__", "__getstate__", "__setstate__", "__reduce__", "__replace__", "__init_subclass__"),
-}
+_EMPTY_CELL = CellType()
+_RECORDS = (object, SimpleNamespace, threading.local, *origins.LOCKS)
+_WHOLE: Uses = {(): 0}
 
 
 class Scan:
-    """A walk from `f` and its static arguments, which adds a check for each thing that could change.
+    """A walk from each piece of code that is entered, which adds a check for each thing that could change.
 
-    Attributes go by name: one is guarded on every object that has it, if any reached code reads that name.
+    Attributes go by name: one is guarded on every object that has it, if any entered code mentions that name.
     """
 
-    def __init__(self, f: Any, arguments: Iterable[Any]) -> None:
+    def __init__(self) -> None:
         self.checks = Checks()
-        self.generators: list[Any] = []
-        self.unseeded: dict[str, bool] = {}
-        self._calls_next = self._reached_iterator = False
-        self._origins = Origins(f)
-        self._attributes: dict[str, set[Use]] = defaultdict(set)
-        self._optional: set[str] = set()
+        self.generators: list[tuple[Any, Any, Mention]] = []  # each with the state in which it was found
+        self.hidden: list[tuple[Any, Mention]] = []  # objects whose state cannot be compared
+        self.namespaces: dict[int, tuple[Any, int, Mention]] = {}  # each with its size when it was found
+        self.scopes: dict[int, dict[str, Any]] = {}  # the globals of entered code
+        self.seen: dict[int, Any] = {}
+        self.mentions: dict[str, Mention] = {}  # of attributes
+        self._attributes: dict[str, Uses] = defaultdict(dict)
         self._reflecting: set[Origin] = set()
-        self._seen: dict[int, Any] = {}
-        self._holders: dict[int, Any] = {}  # whatever has attributes
-        self._fresh: list[Any] = []
+        self._functions: dict[int, list[FunctionType]] = defaultdict(list)  # by their code, until it runs
+        self._entered: set[int] = set()
+        self._nested: set[int] = set()
+        self._holders: dict[int, tuple[Any, Mention]] = {}  # whatever has attributes
         self._members: dict[type, dict[str, tuple[type, Any]]] = {}  # each with the base that defines it
-        self._pending = [f, *arguments]
-        self._learned = False
+        self._pending: list[tuple[Any, Mention]] = []
+
+    def reach(self, values: Iterable[Any]) -> None:
+        self._follow(values)
         while self._pending:
-            while self._pending:
-                self._visit(self._pending.pop())
-            # A name that was not known before may be an attribute of an object that was.
-            holders = list(self._holders.values()) if self._learned else self._fresh
-            self._learned, self._fresh = False, []
-            for holder in holders:
-                self._class(holder) if issubclass(type(holder), type) else self._instance(holder)
+            value, self.checks.mention = self._pending.pop()
+            if id(value) not in self.seen:
+                self.seen[id(value)] = value
+                self._visit(value)
 
-    @property
-    def advances_iterator(self) -> bool:
-        return self._calls_next and self._reached_iterator
+    def enter(self, code: CodeType, scope: dict[str, Any], origin: Origin) -> None:
+        names, checks, fixed = names_in(code), self.checks, origin is Origin.LAYERS
+        self._entered.add(id(code))
+        self._nested.update(map(id, code.co_consts))
+        for name, uses in names.globals.items():
+            checks.mention = Mention(name, code.co_filename, min(uses.values()))
+            if fixed:
+                self._follow(value for value in [scope.get(name)] if is_generator(value))
+            elif name in scope:
+                self._slot(checks.item(scope, name), scope[name], uses)
+            else:
+                checks.absent(name, checks.name(scope))
+        self.scopes[id(scope)] = scope
+        for name in () if fixed else names.imports:
+            self._import(name, scope)
+        learnt = {code.co_name: {(): code.co_firstlineno}, **names.attributes}  # syntax calls __mul__ unnamed
+        learnt = {name: uses for name, uses in learnt.items() if not (fixed and _is_special(name))}
+        learnt = {name: uses for name, uses in learnt.items() if uses.keys() - self._attributes[name].keys()}
+        for name, uses in learnt.items():
+            self._attributes[name] |= uses
+            if not fixed:
+                self.mentions.setdefault(name, Mention(name, code.co_filename, min(uses.values())))
+        reflects = names.reflects and origin not in self._reflecting
+        self._reflecting |= {origin} if reflects else set()
+        for holder, checks.mention in list(self._holders.values()) if learnt or reflects else ():
+            self._guard(holder, self._attributes if reflects else learnt)
+        self.reach(())
+        functions = self._functions.pop(id(code), [])
+        if not (functions or fixed or id(code) in self._nested) and set(code.co_freevars) - {"__class__"}:
+            functions = [found for found in gc.get_referrers(code) if type(found) is FunctionType]
+        for function in functions:
+            self._function(function)
+        self.reach(())
 
-    def reached(self, value: Any) -> bool:
-        return id(value) in self._seen
+    def _follow(self, values: Iterable[Any]) -> None:
+        mention = self.checks.mention
+        self._pending += [(value, mention) for value in values if type(value) not in ATOMS]
+
+    def _import(self, name: str, scope: dict[str, Any]) -> None:
+        """Follow each module that an import statement could mean, whether or not it is relative."""
+        parts = str(scope.get("__package__")).split(".")
+        meanings = [".".join(parts[:n] + [name]).strip(".") for n in range(len(parts) + 1)]
+        self._follow(map(sys.modules.get, [name.partition(".")[0], *meanings]))
+        if not any(map(sys.modules.get, meanings)):  # once it is imported, there is more to scan
+            self.namespaces.setdefault(id(sys.modules), (sys.modules, len(sys.modules), self.checks.mention))
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
-        if kind in ATOMS or id(value) in self._seen or kind is Tensor or kind is np.ufunc:
-            return
-        self._seen[id(value)] = value
-        if issubclass(kind, type):
-            self._hold_classes(value)
-            for base in self._origins.bases(value):
-                self._pending += [vars(base).get(name) for name in _CONSTRUCTORS]
-        elif (
-            kind is FunctionType
-            and (origin := self._origins.of_scope(value.__globals__)) is not Origin.LIBRARY
-        ):
-            self._function(value, origin)
-        elif issubclass(kind, np.generic):
-            self._pending.append(value.base)  # a record is a view of its array
-        elif issubclass(kind, Tensor):
-            if getattr(value, "__dict__", None) or self._origins.of_class(kind) is Origin.USER:
+        if kind is FunctionType:
+            if origins.of_scope(value.__globals__) not in SCANNED:
+                self._follow([*_callables(value), *map(vars(value).get, ("__wrapped__", "registry"))])
+            elif id(value.__code__) in self._entered:
+                self._function(value)
+            else:
+                self._functions[id(value.__code__)].append(value)
+            if vars(value) and origins.of_scope(value.__globals__) is Origin.USER:
                 self._hold(value)
-        elif issubclass(kind, weakref.ref):
-            self._pending.append(weakref.ref.__call__(value))
-        elif kind in weakref.ProxyTypes:
-            with suppress(AttributeError, ReferenceError):
-                self._pending.append(value.__dir__.__self__)
-        elif kind in (operator.attrgetter, operator.methodcaller):  # they name attributes by strings
-            self._reflecting.add(Origin.USER)
-            self._learned = True
-        elif _is_generator(kind):
-            self.generators.append(value)
-        elif str(kind.__module__).startswith("pandas") and hasattr(kind, "iloc"):
+        elif issubclass(kind, type):
+            self._hold_classes(value)
+        elif issubclass(kind, ModuleType):
+            if origins.of_scope(vars(value)) in (Origin.USER, Origin.STANDARD):
+                self._hold(value)
+        elif issubclass(kind, Tensor):
+            if getattr(value, "__dict__", None) or origins.of_class(kind) is Origin.USER:
+                self._hold(value)
+        elif is_generator(value):
+            self.generators.append((value, state_of(value), self.checks.mention))
+        elif origins.of_class(kind) is Origin.ENGINE and not issubclass(kind, tuple | np.ndarray):
+            self._follow([getattr(value, "func", None), getattr(value, "__wrapped__", None)])
+        elif origins.package(kind.__module__) == "pandas" and hasattr(kind, "iloc"):
             self.checks.table(value)
-        else:
-            inside = self._contents(value)
-            if not ATOMS.issuperset(map(type, inside)):
-                self._pending += inside
-            if kind not in _BUILT_IN and kind is not np.ndarray and kind is not FunctionType:
+        elif not (
+            origins.package(kind.__module__) == "pandas" and hasattr(kind, "get_loc")
+        ):  # labels are fixed
+            self._follow(self._contents(value))
+            if not origins.is_native(kind) or kind in _RECORDS:
                 self._hold(value)
 
-    def _contents(self, value: Any) -> list[Any]:
-        kind = type(value)
+    def _contents(self, value: Any) -> Iterable[Any]:
+        """Guard the part of `value` that is written in C, and return the objects in that."""
+        kind = origins.native_base(type(value))
+        home = origins.package(kind.__module__)
         if issubclass(kind, np.ndarray):
             return self.checks.array(value)
+        if issubclass(kind, np.generic):
+            return [value.base]  # a record is a view of its array
         if issubclass(kind, tuple | frozenset):
             self.checks.count(len(value))
-            return list(value)
+            return list(kind.__iter__(value))
         if issubclass(kind, list | set | deque):
             return self.checks.collection(value)
-        if issubclass(kind, dict | MappingProxyType):
+        if issubclass(kind, dict):
             return self.checks.mapping(value)
+        if kind in _RECORDS or value is sys.stdout or value is sys.stderr:
+            return []
         if issubclass(kind, bytearray | memoryview | array.array):
             self.checks.buffer(value)
-        elif issubclass(kind, functools.partial):
-            is_ours = kind.__module__.partition(".")[0] == ENGINE  # a transform, which binds no arguments
-            return [value.func] if is_ours else [value.func, value.args, value.keywords]
-        elif kind in (BuiltinMethodType, MethodWrapperType):
-            self._calls_next |= value.__name__ in ("__next__", "send")
-            only_fills = value.__name__ in FILLERS and type(value.__self__) in _BUILT_IN
-            return [] if only_fills else [value.__self__]
-        elif kind is FunctionType and type(vars(value).get("registry")) is MappingProxyType:
-            return [value.registry]  # of functools.singledispatch
-        elif kind in _VIEWS:
-            return [value.mapping]
-        elif issubclass(kind, Iterator) and self._origins.of_class(kind) is Origin.LIBRARY:
-            self._reached_iterator = True
-        return wrapped(value)
+        elif issubclass(kind, weakref.ref):
+            return [weakref.ref.__call__(value)]
+        elif kind in weakref.ProxyTypes:
+            with suppress(AttributeError, ReferenceError):
+                return [value.__dir__.__self__]
+        elif kind in (operator.attrgetter, operator.methodcaller):  # they name attributes by strings
+            self._reflecting.add(Origin.USER)
+            for holder, _ in list(self._holders.values()):
+                self._guard(holder, self._attributes)
+        elif issubclass(kind, Iterator):
+            self.hidden.append((value, self.checks.mention))
+        elif "cython_function" in kind.__name__:
+            if origins.package(value.__module__) not in origins.PURE:
+                self.hidden.append((value, self.checks.mention))
+        elif home in origins.PURE_STANDARD:  # a wrapper, such as a bound method, a partial or a cache
+            inside = [part for part in gc.get_referents(value) if part is not type(value)]
+            # What C calls is not seen to be called.
+            calls = [part for part in inside if type(part) is BuiltinFunctionType and callable(value)]
+            self.hidden += [(f, self.checks.mention) for f in calls if not origins.repeats(f, Origin.USER)]
+            return inside
+        elif home not in origins.PURE and not _is_value(kind):
+            self.hidden.append((value, self.checks.mention))
+        return []
 
-    def _function(self, function: Any, origin: Origin) -> None:
-        checks, code, scope = self.checks, function.__code__, function.__globals__
-        names, fixed = names_in(code), origin is Origin.LAYERS
-        if not fixed:
-            checks.binding(checks.attribute(function, "__code__"), code)  # notebooks reload it in place
-            self._calls_next |= "next" in names.globals or "__next__" in names.attributes
-            for name, certain in names.unseeded.items():
-                self.unseeded[name] = certain or self.unseeded.get(name, False)
-        for name, uses in names.globals.items():
-            if fixed and isinstance(scope.get(name), type):
-                continue  # named for isinstance; its constructor has nothing of the user's to read
-            if name in scope:
-                self._slot(checks.item(scope, name), scope[name], uses, fixed)
-            elif name not in function.__builtins__:
-                checks.absent(name, checks.name(scope))
+    def _function(self, function: Any) -> None:
+        checks, code = self.checks, function.__code__
+        if origins.of_scope(function.__globals__) is Origin.LAYERS:
+            self._follow(_callables(function))
+            return
+        checks.mention = Mention(code.co_name, code.co_filename, code.co_firstlineno)
+        checks.binding(checks.attribute(function, "__code__"), code)  # notebooks reload it in place
+        for i, value in enumerate(function.__defaults__ or ()):
+            self._slot(f"{checks.name(function)}.__defaults__[{i}]", value)
+        for name, value in (function.__kwdefaults__ or {}).items():
+            self._slot(f"{checks.name(function)}.__kwdefaults__[{checks.name(name)}]", value)
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            if cell == EMPTY_CELL:
-                checks.add(f"{checks.name(cell)} == {checks.name(EMPTY_CELL)}")
+            uses = names_in(code).cells.get(name) or {(): code.co_firstlineno}
+            checks.mention = Mention(name, code.co_filename, min(uses.values()))
+            self.seen[id(cell)] = cell
+            if cell == _EMPTY_CELL:
+                checks.add(f"{checks.name(cell)} == {checks.name(_EMPTY_CELL)}")
             elif name != "__class__":
-                uses = names.variables.get(name, set())
                 self._slot(checks.attribute(cell, "cell_contents"), cell.cell_contents, uses)
-        positional = () if fixed else code.co_varnames[: code.co_argcount][::-1]
-        for i, (name, value) in enumerate(zip(positional, (function.__defaults__ or ())[::-1])):
-            place = f"{checks.name(function)}.__defaults__[{-1 - i}]"
-            self._slot(place, value, names.variables.get(name, ()))
-        for name, value in ({} if fixed else function.__kwdefaults__ or {}).items():
-            place = f"{checks.name(function)}.__kwdefaults__[{checks.name(name)}]"
-            self._slot(place, value, names.variables.get(name, ()))
-        for name, level in names.imports:
-            package = (scope.get("__package__") or "").rsplit(".", level - 1)[0] if level else ""
-            name = f"{package}.{name}".strip(".")
-            if name not in sys.modules and self._origins.of_scope(scope) is Origin.USER:
-                checks.absent(name, checks.name(sys.modules))  # once f has imported it, there is more to scan
-            self._pending += [sys.modules.get(name), sys.modules.get(name.partition(".")[0])]
-        for name, uses in names.attributes.items():
-            if not (fixed and _is_special(name)):
-                self._learned |= not uses <= self._attributes[name]
-                self._attributes[name] |= uses
-        if not names.optional <= self._optional or (names.reflects and origin not in self._reflecting):
-            self._learned = True
-            self._optional |= names.optional
-            self._reflecting |= {origin} if names.reflects else set()
-        self._pending += wrapped(function, closure=False)
-        if vars(function):
-            self._hold(function)
 
-    def _slot(self, place: str, value: Any, uses: Iterable[Use], fixed: bool = False) -> None:
-        """Guard what `uses` read of the `value` that the expression `place` gives, unless it is `fixed` code."""
-        for use in uses:
-            if _only_writes(value, use):
-                continue
+    def _slot(self, place: str, value: Any, uses: Uses = _WHOLE) -> None:
+        """Guard what `uses` read of the `value` that the expression `place` gives."""
+        for keys in uses:
             inner, part = place, value
-            for key in use.keys:
+            for key in keys if type(value) in (dict, list, tuple) else ():
                 if type(part) not in (dict, list, tuple) or _item(part, key) is _MISSING:
                     break
                 inner, part = f"{inner}[{self.checks.name(key)}]", part[key]
-            is_code = callable(part) or issubclass(type(part), ModuleType | property | classmethod)
-            if not (fixed and is_code):
-                self.checks.binding(inner, part)
-            self._pending.append(part)
+            self.checks.binding(inner, part)
+            self._follow([part])
 
     def _hold(self, holder: Any) -> None:
         if id(holder) not in self._holders:
             self.checks.count(1)
-            self._holders[id(holder)] = holder
-            self._fresh.append(holder)
+            self._holders[id(holder)] = holder, self.checks.mention
             self._hold_classes(type(holder))
+            self._guard(holder, self._attributes)
 
     def _hold_classes(self, kind: type) -> None:
         if kind not in self._members:
-            bases = self._origins.bases(kind)
-            self._members[kind] = {
-                name: (base, value) for base in bases[::-1] for name, value in vars(base).items()
-            }
-            for base in bases + self._origins.bases(type(kind)):
-                self._hold(base)
+            bases = [base for base in kind.__mro__ if origins.of_class(base) in SCANNED]
+            self._members[kind] = {name: (b, value) for b in bases[::-1] for name, value in vars(b).items()}
+            self._follow(
+                v for name, (_, v) in self._members[kind].items() if _is_special(name) and callable(v)
+            )
+            for base in bases:
                 self._hold_classes(base)
+                self._hold(base)
 
-    def _class(self, kind: type) -> None:
-        checks, members = self.checks, self._members[kind]
-        fixed = self._origins.of_class(kind) is Origin.LAYERS
-        for name, (base, value) in members.items():
-            uses = self._attributes.get(name, set())
-            if _is_special(name):
-                wanted = callable(value) and name not in _ONLY_IF_NAMED
-            else:
-                wanted = Origin.USER in self._reflecting and not fixed
-            if wanted or (uses and hasattr(type(value), "__get__")):
-                uses = {READ}
-            if uses and type(value) is not MemberDescriptorType:
-                direct = type(value) in (FunctionType, property) or not hasattr(type(value), "__get__")
-                direct = direct and getattr(kind, name, _MISSING) is value
-                place = checks.attribute(kind, name) if direct else checks.item(vars(base), name)
-                self._slot(place, value, uses, fixed)
-        if not fixed:
-            for name in self._optional - members.keys():
-                checks.absent(name, checks.name(vars(kind)))
+    def _guard(self, holder: Any, names: dict[str, Uses]) -> None:
+        """Guard the attributes of `holder` that are among `names`, or that code may use without naming."""
+        outer = self.checks.mention
+        is_class = issubclass(type(holder), type)
+        for name, place, value, uses in (self._of_class if is_class else self._of_instance)(holder, names):
+            self.checks.mention = self.mentions.get(name) or outer._replace(name=name)
+            self._slot(place, value, uses)
+        self.checks.mention = outer
 
-    def _instance(self, holder: Any) -> None:
-        checks, kind = self.checks, type(holder)
-        members, (own, values) = self._members[kind], _state(holder, self._members[kind])
-        is_module = issubclass(kind, ModuleType)
-        origin = self._origins.of_scope(own) if is_module else self._origins.of_class(kind)
-        if is_module and origin is not Origin.USER:
-            if origin is Origin.LAYERS or own.get("__name__") == ENGINE:
-                for name in self._attributes.keys() & own.keys():
-                    self._slot(checks.item(own, name), own[name], self._attributes[name], fixed=True)
-            return
-        is_record = kind in (SimpleNamespace, FunctionType) or kind.__name__ == "Namespace"
-        foreign = origin is Origin.LIBRARY and not is_record
-        everything = (Origin.USER in self._reflecting and not foreign) or issubclass(kind, np.ndarray)
-        searched = Origin.LAYERS in self._reflecting and any(
-            self._origins.of_class(base) is Origin.LAYERS for base in kind.__mro__
-        )
-        for name, value in values.items():
-            uses = self._attributes.get(name, set())
-            if (
-                (everything and not _is_special(name))
-                or (searched and _may_hold_parameters(value, uses))
-                or (foreign and (issubclass(type(value), np.ndarray) or _is_generator(type(value))))
-                or (issubclass(kind, _WRAP_A_CONTAINER) and name in ("data", "maps"))
+    def _of_class(self, kind: type, names: dict[str, Uses]) -> Iterator[tuple[str, str, Any, Uses]]:
+        checks, fixed = self.checks, origins.of_class(kind) is Origin.LAYERS
+        everything = Origin.USER in self._reflecting and origins.of_class(kind) is Origin.USER
+        self.namespaces.setdefault(id(kind), (vars(kind), len(vars(kind)), checks.mention))
+        for name, (base, value) in self._members[kind].items():
+            is_descriptor = hasattr(type(value), "__get__")
+            if type(value) is MemberDescriptorType or (
+                is_descriptor and origins.of_class(base) is Origin.LAYERS and fixed
             ):
-                uses = {READ}
-            if uses and value is _MISSING:
+                continue
+            if uses := _WHOLE if everything and not _is_special(name) else names.get(name):
+                direct = type(value) in (FunctionType, property) or not is_descriptor
+                direct = direct and getattr(kind, name, _MISSING) is value
+                yield (
+                    name,
+                    checks.attribute(kind, name) if direct else checks.item(vars(base), name),
+                    value,
+                    uses,
+                )
+        if everything:
+            checks.add(f"len({checks.name(vars(kind))}) == {len(vars(kind))}")
+
+    def _of_instance(self, holder: Any, names: dict[str, Uses]) -> Iterator[tuple[str, str, Any, Uses]]:
+        checks, kind = self.checks, type(holder)
+        members, (own, values) = self._members[kind], _state(holder)
+        bases = {base: origins.of_class(base) for base in kind.__mro__ if not origins.is_native(base)}
+        # The code of a pure package is not scanned, so it may read any attribute of its objects.
+        foreign = any(
+            o is Origin.PURE and vars(base).keys() & {"__init__", "__array_finalize__"}
+            for base, o in bases.items()
+        )
+        if issubclass(kind, np.memmap):  # it has been compared as an array
+            return
+        is_module = issubclass(kind, ModuleType)
+        everything = Origin.USER in self._reflecting
+        if is_module:
+            everything = everything and origins.of_scope(own) is Origin.USER
+        searched = Origin.LAYERS in self._reflecting and Origin.LAYERS in bases.values()
+        for name, value in values.items():
+            unnamed = (
+                everything or (foreign and not callable(value)) or (searched and _may_hold_parameters(value))
+            )
+            uses = _WHOLE if unnamed and not _is_special(name) else names.get(name)
+            if is_module and name not in self._attributes and (callable(value) or type(value) is ModuleType):
+                if uses:  # following these would lead to every module that is loaded
+                    checks.binding(checks.item(own, name), value)
+            elif uses and value is _MISSING:
                 checks.add(f"not hasattr({checks.name(holder)}, {checks.name(name)})")
             elif uses:
                 hooked = "__getattribute__" in members or hasattr(type(getattr(kind, name, None)), "__set__")
-                place = checks.item(own, name) if hooked and name in own else checks.attribute(holder, name)
-                self._slot(place, value, uses)
-        if origin is Origin.USER and not is_module:
+                place = (
+                    checks.item(own, name)
+                    if hooked and name in (own or ())
+                    else checks.attribute(holder, name)
+                )
+                yield name, place, value, uses
+            elif foreign or name == "__wrapped__":
+                self._follow([value] if callable(value) else [])
+        if bases.get(kind) is Origin.USER:
             checks.add(f"type({checks.name(holder)}) is {checks.name(kind)}")
-        if foreign or own is _NO_DICT:
+        if own is None or bases.get(kind) is Origin.PURE:
             return
+        self.namespaces.setdefault(id(holder), (own, len(own), checks.mention))
         namespace = checks.attribute(holder, "__dict__")
         if everything or searched:
             checks.add(f"len({namespace}) == {len(own)}")
             return
-        for name in ((members.keys() & self._attributes.keys()) | self._optional) - values.keys():
-            uses = self._attributes[name]
-            if not _is_special(name) and not all(
-                _only_writes(members.get(name, (kind, None))[1], use) for use in uses
-            ):
+        shadows = names if "__getattr__" in members or "__getattr__" in own else members.keys() & names.keys()
+        for name in shadows:
+            if names[name] and name not in values and not _is_special(name):
                 checks.absent(name, namespace)
 
 
-def _state(holder: Any, members: dict[str, tuple[type, Any]]) -> tuple[Any, dict[str, Any]]:
+def _state(holder: Any) -> tuple[Any, dict[str, Any]]:
     """An object's `__dict__`, and all its attributes with those in slots, without calling `__getattr__`."""
-    own, kind = _NO_DICT, cast(Any, type(holder))
+    own, kind = None, type(holder)
     with suppress(AttributeError):
-        own = kind.__getattribute__(holder, "__dict__")
-    values = dict(own)
-    for name, (_, member) in members.items():
-        if type(member) is MemberDescriptorType:
-            values[name] = _MISSING
-            with suppress(AttributeError):
-                values[name] = member.__get__(holder)
+        own = origins.native_base(kind).__getattribute__(holder, "__dict__")  # type: ignore[call-arg]
+    values = dict(own or {})
+    for base in kind.__mro__:
+        for name, member in (
+            vars(base).items() if "__slots__" in vars(base) and not issubclass(Tensor, base) else ()
+        ):
+            if type(member) is MemberDescriptorType and getattr(kind, name) is member:
+                values[name] = _MISSING
+                with suppress(AttributeError):
+                    values[name] = member.__get__(holder)
     return own, values
 
 
-def _may_hold_parameters(value: Any, uses: set[Use]) -> bool:
+def _callables(function: FunctionType) -> list[Any]:
+    """What a library's closure passes its calls to. The rest of it is that library's own business."""
+    held = [cell.cell_contents for cell in function.__closure__ or () if cell != _EMPTY_CELL]
+    return [f for value in held for f in (value if type(value) in (list, tuple) else [value]) if callable(f)]
+
+
+def _may_hold_parameters(value: Any) -> bool:
     """A Module searches its attributes, but takes no interest in settings, or in what is only noted down."""
-    if uses and all(_only_writes(value, use) for use in uses):
-        return False
     sample = value if type(value) in (list, tuple) and value else [value]
-    return not all(issubclass(type(item), (*_NUMBERS, str, np.ndarray)) for item in sample)
+    return not all(issubclass(type(item), (int, float, np.number, str, np.ndarray)) for item in sample)
 
 
-def _only_writes(value: Any, use: Use) -> bool:
-    """Whether `use` is bookkeeping that cannot affect the result. Updating a Tensor or an array is not."""
-    if use.action in (Action.READ, Action.ASSIGN):
-        return use.action is Action.ASSIGN
-    for key in use.keys:
-        if type(value) not in _BUILT_IN:
-            return False
-        if (value := _item(value, key)) is _MISSING:
-            return True
-    if use.action is Action.INCREMENT:
-        return isinstance(value, _NUMBERS)
-    if use.action is Action.FILL or type(value) not in _BUILT_IN:
-        return type(value) in _BUILT_IN
-    return all(isinstance(item, _NUMBERS) for item in (value.values() if isinstance(value, dict) else value))
+def _is_value(kind: Any) -> bool:
+    """Whether its objects are hashed and compared by what they hold, as only immutable ones may be."""
+    return kind.__hash__ is not None and kind.__eq__ is not object.__eq__
 
 
 def _item(container: Any, key: Any) -> Any:
-    with suppress(IndexError, TypeError):
-        return container.get(key, _MISSING) if isinstance(container, dict) else container[key]
+    with suppress(LookupError, TypeError):
+        return container[key]
     return _MISSING
 
 
 def _is_special(name: Any) -> bool:
     return type(name) is not str or (name.startswith("__") and name.endswith("__"))
-
-
-def _is_generator(kind: type) -> bool:
-    module = sys.modules.get("numpy.random")
-    return issubclass(kind, random.Random) or (
-        module is not None
-        and issubclass(kind, (module.Generator, module.RandomState, module.BitGenerator, module.SeedSequence))
-    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...array.layers import peek
 from ...array.modes import using
-from ...array.refusals import ConversionError
+from ...array.refusals import ConversionError, attempt
 from ...array.tensor import Tensor
 from ...core.op import Function, Kind
 from ...ops.activations import RELU, SIGMOID, SOFTPLUS
@@ -119,7 +119,7 @@ class Listing:
             self.seen = Observer(for_equations=as_textbook)
             run, keep = (using(Textbook(self.seen))(f), KEPT_WHOLE) if as_textbook else (f, ())
             try:
-                self.call = TracedCall(partial(self.seen.run, run), structure, leaves, traced, keep)
+                self.call = attempt(TracedCall, partial(self.seen.run, run), structure, leaves, traced, keep)
                 return
             except (ConversionError, TypeError):
                 if float in settings or not any(

@@ -96,11 +96,12 @@ class Observer(list[Var], Mode):
         ):
             self.may_be_revealed[var] = peek(value)
 
-    def _reveal(self, otherwise: Callable[[Var, str], None], var: Var, what: str) -> None:
+    def _reveal(self, otherwise: Callable[[Value, str], None], tensor: Value, what: str) -> None:
+        var = tensor._node
         if var.value is None and var in self.may_be_revealed:
             self.revealed.append(wrap(self.may_be_revealed[var], var))
-        else:
-            otherwise(var, what)
+        elif what != "Formatting" or var.dtype.kind != "f":  # a cost that is printed steers nothing
+            otherwise(tensor, what)
 
     def _read(self, frames: list[FrameType]) -> None:
         """A value gets its name after its step, so the frames of the step before are read again."""
