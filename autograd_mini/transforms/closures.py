@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..array.inputs import NUMBERS, ConversionError
+from ..array.inputs import NUMBERS
 from ..array.layers import alias, constant, held, layers_of, live, peek
+from ..array.refusals import ConversionError
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
