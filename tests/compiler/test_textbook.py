@@ -128,6 +128,7 @@ SOFTMAXES = [
     "p = z.copy(); p -= p.max(1, keepdims=True); p = np.exp(p); p /= p.sum(1, keepdims=True)",
     "p = np.exp(z - np.log(np.exp(z).sum(1, keepdims=True)))",
     "e = np.exp(z); p = e * (1 / e.sum(1, keepdims=True))",
+    "e = np.exp(z.T); p = (e / sum(e)).T",
     "p = nn.softmax(z)",
 ]
 CROSS_ENTROPIES = [
@@ -163,6 +164,7 @@ def test_cross_entropy(loss, captured):
         "s = z - z.max(1, keepdims=True); L = -(s - np.log(np.exp(s).sum(1, keepdims=True)))[rows, y]",
         "L = -np.log(np.exp(z[rows, y]) / np.exp(z).sum(1))",
         "e = np.exp(z - z.max()); L = -np.log(e[rows, y] / e.sum(1))",
+        "s = z - z.max(1, keepdims=True); C = L = np.log(np.exp(s).sum(1)).mean() - s[rows, y].mean()",
         "L = nn.logsumexp(z, 1) - z[rows, y]",
         "L = -nn.log_softmax(z)[rows, y]",
     ],
@@ -184,6 +186,21 @@ def test_one_example():
     assert_plain(equations(assert_true(cost, W.T, X[0], np.array([0.0, 1, 0]))), "∂C/∂x = δ = p − d")
     assert "∂C/∂z = p − d" in equations(assert_true(lambda z, y: -np.log(nn.softmax(z)[y]), W[0], 2))
     assert "∂C/∂z = p − d" in equations(assert_true(lambda z: -np.log(nn.softmax(z)[-1]), W[0]))
+
+
+def test_a_binary_cross_entropy_that_chooses():
+    code = "-np.sum(np.where(y == 1, np.log(a), np.log(1 - a)))"
+    assert "∂C/∂z = δ = a − [y = 1]" in model("a = nn.sigmoid(z)", code, weights=W[:, 0], y=TARGETS)
+
+
+def test_targets_as_columns():
+    assert "∂C/∂Z = p − Yᵀ" in equations(
+        assert_true(lambda Z, Y: -np.sum(Y.T * np.log(nn.softmax(Z, 0))), (X @ W).T, np.eye(3)[LABELS])
+    )
+
+
+def test_the_square_of_a_norm():
+    assert equations(ag.explain(lambda w: 0.5 * np.linalg.norm(w) ** 2, W[0]))[-1] == "∂C/∂w = w"
 
 
 def test_examples_as_columns():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.op import OPS, Kind
-from ...ops.basic import BROADCAST_TO, DIVIDE, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, SUM
+from ...ops.basic import BROADCAST_TO, DIVIDE, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, SUM, TRANSPOSE
 from ...ops.elementwise import CAST
 from ...ops.shapes import RESHAPE
 from ...ops.softmax import CHECK_RANGE, ONE_HOT, SOFTMAX
@@ -204,8 +204,14 @@ def _counts(forward: set[Var]) -> list[int]:
 
 def _sums_to_one(step: Var, listing: Listing) -> bool:
     """Whether `step` adds up given data to 1, as it does with probabilities."""
-    data = listing.examples.get(step.args[0], step.args[0].value) if step.op is SUM else None
-    return data is not None and bool(np.all(abs(np.sum(data, step.kwargs["axis"]) - 1) < 1e-6))
+    if step.op is not SUM:
+        return False
+    (x,) = step.args
+    given = x.args[0] if x.op is TRANSPOSE and x.ndim == 2 else x
+    data = listing.examples.get(given, given.value)
+    if data is None:
+        return False
+    return bool(np.all(abs(np.sum(data if given is x else data.T, step.kwargs["axis"]) - 1) < 1e-6))
 
 
 def _tidy_up(listing: Listing) -> None:

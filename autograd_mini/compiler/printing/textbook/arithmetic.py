@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ....core.op import OPS, Value
-from ....ops.basic import DIVIDE, EXP, MULTIPLY, NEGATIVE, SUM, TRANSPOSE
+from ....ops.basic import ADD, DIVIDE, EXP, MULTIPLY, NEGATIVE, SUM, TRANSPOSE
 from ....ops.elementwise import CAST, COPY, POWER, WHERE
 from ....ops.indexing import INDEX
 from ....ops.shapes import RESHAPE
@@ -57,6 +57,20 @@ def _all_is_finite(step: Expression) -> Value:
     """A test for NaN or inf that comes out the same for every entry."""
     is_such_a_test = len(step.args) == 1 or step.args[1].number in (math.inf, -math.inf)
     return step.as_constant() if is_such_a_test else None
+
+
+@ARITHMETIC.of(ADD)
+def _pythons_sum(step: Expression) -> Value:
+    """`sum(x)` is 0 + x[0] + x[1] + ..."""
+    x = step.args[1].inside(INDEX)
+    if not x or not x.shape:
+        return None
+    rest = step
+    for i in reversed(range(x.shape[0])):
+        if rest.op is not ADD or rest.args[1].inside(INDEX) is not x or rest.args[1].kwargs["key"] != (i,):
+            return None
+        rest = rest.args[0]
+    return np.sum(x.value, 0) if rest.number == 0 else None
 
 
 @ARITHMETIC.of(COPY)

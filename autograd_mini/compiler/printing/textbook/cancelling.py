@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....core.op import Value
+from ....core.op import OPS, Value
 from ....core.tensor import apply
 from ....ops.activations import SIGMOID
 from ....ops.basic import ADD, BROADCAST_TO, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, TRANSPOSE
@@ -88,6 +88,8 @@ class Cancellation:
             terms = first + _scaled(second, 1 if x.op is ADD else -1)
             # Multiplying out a later layer's δ would only make this one longer.
             return None if x.is_backward and not any(term.over for term in terms) else terms
+        if x.op is OPS[np.logical_not] and x.args[0].example.dtype == bool:
+            return [Term(1), Term(-1, x.args)]
         if x.op is NEGATIVE:
             return _scaled(self._expanded(x.args[0]), -1)
         if x.op is BROADCAST_TO or (x.op is CAST and x.example.dtype.kind == "f"):

@@ -8,7 +8,7 @@ import numpy as np
 from ....core.op import OPS, Value
 from ....core.tensor import apply
 from ....ops.activations import RELU
-from ....ops.basic import MATMUL, MULTIPLY, SUM
+from ....ops.basic import DIVIDE, MATMUL, MULTIPLY, SUM
 from ....ops.indexing import SCATTER
 from .expressions import Expression, Rewrites, uniform
 
@@ -70,6 +70,16 @@ def _opposite(step: Expression) -> Value:
 def _times_zero(step: Expression) -> Value:
     """The share from a recurrent network's first state, for one."""
     return step.as_constant() if any(x.number == 0 for x in step.args) else None
+
+
+@CASES.of(DIVIDE)
+def _length_over_itself(step: Expression) -> Value:
+    """The square of a norm gives 2‖x‖ / ‖x‖."""
+    top, bottom = step.args
+    for _ in range(3):
+        if top.op is MULTIPLY:
+            top = next((x for x, other in top.either_way() if other.number is not None), top)
+    return step.example[()] if top is bottom and not step.shape and np.isfinite(step.example) else None
 
 
 @CASES.of(SCATTER)

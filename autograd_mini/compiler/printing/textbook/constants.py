@@ -21,6 +21,8 @@ from ..naming import Observer
 Array = np.ndarray[Any, Any]
 Form = Callable[[Value], Value]
 
+MAX_TARGETS = 1_000_000
+"""Of an array with more entries, only the transpose is looked for."""
 _ARITHMETIC: list[Form] = [
     lambda x: x,
     lambda x: 1 - x,
@@ -91,19 +93,19 @@ class Constants:
     def _list_origins(self, size: int) -> None:
         """Work out the forms of the arrays of this size. The others, such as a whole data set, can wait."""
         self.seen.read_names()
-        newest_first = reversed(self.seen.arrays.values())
-        for name, array in list(itertools.islice(newest_first, len(self.seen.arrays) - self.named_so_far))[
-            ::-1
-        ]:
+        newest = list(
+            itertools.islice(reversed(self.seen.arrays.values()), len(self.seen.arrays) - self.named_so_far)
+        )
+        self.named_so_far += len(newest)
+        for name, array in reversed(newest):
             self.waiting[array.size].append((name, array))
-        self.named_so_far = len(self.seen.arrays)
         for label, array in self.waiting.pop(size, []):
             if label:
                 self.names.setdefault(_content(array), label)
             source = array.copy()
-            for arithmetic, layout in (
-                itertools.product(_ARITHMETIC, _LAYOUTS) if array.dtype.kind in "bif" else ()
-            ):
+            may_be_targets = array.dtype.kind in "bif" and array.size <= MAX_TARGETS
+            forms = (_ARITHMETIC, _LAYOUTS) if may_be_targets else (_ARITHMETIC[:1], _LAYOUTS[:2])
+            for arithmetic, layout in itertools.product(*forms):
                 self.origins[_content(layout(arithmetic(source)))].append((source, arithmetic, layout))
 
 

@@ -82,7 +82,8 @@ def _labelled(step: Expression) -> tuple[Value, int] | None:
     if len(indices) == 1:
         d = _one_hot(indices[0], x.shape, 0) if not step.shape else None
         return None if d is None else (d, 0)
-    if len(indices) == 2 and indices[0].shape == indices[1].shape:
+    is_diagonal = indices[0] is indices[-1] and not is_probability(x.inside(LOG) or x)
+    if len(indices) == 2 and indices[0].shape == indices[1].shape and not is_diagonal:
         for axis in (1, 0):
             counts_up = _counts_up(indices[1 - axis], x.shape[1 - axis])
             if counts_up and (d := _one_hot(indices[axis], x.shape, axis)) is not None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ....core.op import Shape, Value
-from ....ops.basic import ADD, DIVIDE, EXP, LOG, NEGATIVE, SUBTRACT, SUM, TRANSPOSE
+from ....ops.basic import ADD, DIVIDE, EXP, LOG, MULTIPLY, NEGATIVE, SUBTRACT, SUM, TRANSPOSE
+from ....ops.elementwise import CAST
 from ....ops.reductions import MAX
 from ....ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, LOGSUMEXP, ONE_HOT, SOFTMAX, logsumexp, softmax
 from .expressions import Expression, Rewrites, reduced_axis, shaped
@@ -56,12 +57,29 @@ def _softmax_of_plain_logits(step: Expression) -> Value:
     return None
 
 
+def _total(x: Expression, axis: int, depth: int = 5) -> float | None:
+    """What each line of x adds up to, if x is a combination of probabilities such as (p − d) / 5."""
+    if x.op in (SOFTMAX, ONE_HOT):
+        return 1 if x.kwargs["axis"] == axis else None
+    if not depth or x.op not in (ADD, SUBTRACT, NEGATIVE, MULTIPLY, CAST):
+        return None
+    totals = [_total(arg, axis, depth - 1) if arg.shape == x.shape else None for arg in x.args]
+    if x.op is MULTIPLY:
+        pairs = zip(totals, (arg.number for arg in x.args[::-1]))
+        return next(
+            (total * number for total, number in pairs if total is not None and number is not None), None
+        )
+    if None in totals or (x.op is CAST and x.example.dtype.kind != "f"):
+        return None
+    total: float = x.op.forward(*totals, **x.kwargs)
+    return total
+
+
 @SOFTMAXES.of(SUM)
 def _probabilities_add_up_to_one(step: Expression) -> Value:
-    (p,) = step.args
-    if p.op in (SOFTMAX, ONE_HOT) and step.kwargs["axis"] == (p.kwargs["axis"],):
-        return np.ones(step.shape, step.example.dtype)[()]
-    return None
+    axes = step.kwargs["axis"]
+    total = _total(step.args[0], axes[0]) if len(axes) == 1 else None
+    return None if total is None else np.full(step.shape, total, step.example.dtype)[()]
 
 
 @SOFTMAXES.of(LOG)
