@@ -3,12 +3,13 @@
 import importlib
 from typing import Any
 
-from .backprop import check_backprop
+from .backprop import check_backprop, check_layer
 from .differences import KinkError
 from .gradients import gradcheck
 from .properties import check_op
+from .report import BackpropError
 
-__all__ = ["KinkError", "check_backprop", "check_op", "gradcheck"]
+__all__ = ["BackpropError", "KinkError", "check_backprop", "check_layer", "check_op", "gradcheck"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,164 +1,172 @@
-"""`check_backprop`: a hand-written gradient against the engine's, with a report of what is wrong and where."""
+"""`check_backprop` and `check_layer`: hand-written gradients against the true ones."""
 
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from .. import Tensor, grad, no_grad, value_and_grad
-from ..transforms.trees import flatten, leaves_like, paths, tree_map, unflatten
-from .diagnoses import Parameter, diagnose
-from .differences import Array, KinkError
-from .layers import layer_numbers
-from .points import Function, Point, argument_names, kind, packed, plain, subscripts, widened
+from .. import no_grad
+from ..extend import flatten, unflatten
+from .comparisons import DISPUTED, KINK, Comparison
+from .differences import Array
+from .estimates import NotFiniteError
+from .mistakes import can_search
+from .points import Function, argument_names, kind
+from .report import failure
+from .subjects import Model, Subject
 
 
-def check_backprop(manual_grad: Function, f: Function, *args: Any) -> None:
+def check_backprop(manual_grad: Function, f: Function, *args: Any, params: Any = None) -> None:
     """Raise AssertionError unless `manual_grad(*args)` is the gradient of `f(*args)` by its first argument.
+
+    With `params`, which is arrays in containers or a Module, the gradient is by those, and `args` are only data.
+    The error says which parameters are wrong and, if it can tell, what the mistake is.
 
     >>> check_backprop(lambda w, X: X.T @ (X @ w), lambda w, X: np.sum((X @ w) ** 2) / 2, np.ones(2), np.eye(2))
     """
     __tracebackhide__ = True
-    if not args or not flatten(args[0])[0]:
-        raise TypeError("check_backprop needs the parameters: check_backprop(manual_grad, f, params, *data).")
-    leaves, structure = flatten(args[0])
-    values, data = [plain(leaf) for leaf in leaves], args[1:]
-    names = [argument_names(f, 1)[0] + subscripts(path) for path in paths(structure)]
-    layers: list[int | None] = []
-
-    def cost(*values: Any) -> Any:
-        return f(unflatten(structure, values), *_copied(data))
-
-    def traced(values: list[Any]) -> Any:
-        output = cost(*values)
-        layers.extend(layer_numbers(output, values))
-        return output
-
     with no_grad():
-        value, rights = value_and_grad(traced)([widened(value) for value in values])
-        if not np.isfinite(packed([value, *rights])).all():
-            raise AssertionError("f or its gradient is NaN or inf here. ag.detect_anomaly() finds the cause.")
-        returned = leaves_like(structure, manual_grad(*_copied(args)), "The result of manual_grad")
-        yours = list(map(_as_gradient, returned, names))
-        rights = [plain(right) for right in rights]
-        tolerances = _tolerances(cost, abs(plain(value).item()), values, rights, yours)
-        parameters = list(map(Parameter, names, values, yours, rights, tolerances))
-        if not all(p.accepts(p.yours) for p in parameters):
-            raise _failure(
-                parameters, layers, _batch_size(data), Point(cost, values, names, [0] * len(names))
+        if params is not None:
+            _check(Model(manual_grad, f, params, args))
+            return
+        subject = Subject(manual_grad, f, args[0] if args else None, args[1:])
+        try:
+            _check(subject)
+        finally:
+            with suppress(
+                Exception
+            ):  # an f that stores its parameters in a model is left with the user's own
+                subject.cost(subject.values)
+
+
+def check_layer(forward: Function, backward: Function, *args: Any) -> None:
+    """Raise AssertionError unless `backward(dout, cache)` fits `out, cache = forward(*args)`.
+
+    `backward` returns a gradient for each floating-point array among `args`, in their order.
+
+    >>> check_layer(lambda x, w: (x * w, (x, w)), lambda dout, c: (dout * c[1], dout * c[0]), np.ones(2), np.ones(2))
+    """
+    __tracebackhide__ = True
+    with no_grad():
+        _check(_Layer(forward, backward, args))
+
+
+class _Layer(Subject):
+    """A layer as a cost: the sum of its outputs, weighted by a random `dout`."""
+
+    hint = " backward must return a gradient for each floating-point array argument."
+    has_layers = False
+
+    def __init__(self, forward: Function, backward: Function, args: Sequence[Any]) -> None:
+        names = argument_names(forward, len(args))
+        arrays = {name: arg for name, arg in zip(names, args) if kind(arg) in "fc" and not np.isscalar(arg)}
+        if not arrays:
+            raise TypeError("check_layer needs a floating-point array among the arguments of forward.")
+
+        def run(arrays: dict[str, Any]) -> tuple[list[Any], Any, Any]:
+            result = forward(
+                *(arrays[name] if name in arrays else deepcopy(arg) for name, arg in zip(names, args))
             )
+            if not isinstance(result, tuple | list) or len(result) < 2:
+                raise TypeError(f"forward must return (out, cache), not a {type(result).__name__}.")
+            return *flatten(tuple(result[:-1])), result[-1]
+
+        def douts(outs: list[Any]) -> list[Array]:
+            rng = np.random.default_rng(271828)  # a seed that is unlikely to have made the arguments too
+            return [np.asarray(rng.normal(size=np.shape(out))) for out in outs]
+
+        def cost(arrays: dict[str, Any]) -> Any:
+            outs = run(arrays)[0]
+            return sum(np.sum(np.real(out * dout)) for out, dout in zip(outs, douts(outs)))
+
+        def gradient(arrays: dict[str, Any]) -> Any:
+            outs, structure, cache = run(arrays)
+            return backward(*unflatten(structure, douts(outs)), cache)
+
+        super().__init__(gradient, cost, arrays, [])
+        self.names = list(arrays)
+
+    def refuse_unread(self, unread: list[bool], is_constant: bool) -> None:
+        """A layer that ignores its arguments has a gradient of zero, and no other place to look for them."""
+
+    def batch_size(self) -> int | None:
+        return len(self.values[0]) if self.values[0].ndim > 1 else None
 
 
-def _as_gradient(returned: Any, name: str) -> Array | None:
+def _check(subject: Subject) -> None:
+    __tracebackhide__ = True
+    given = _off_kinks(Comparison(subject, subject.values))
+    # After a failure, the second point only serves to explain it.
+    is_needed = given.passes or can_search(given) or not any(p.right.any() for p in given.parameters)
+    second = _at_unit_scale(given) if is_needed else None
+    if not given.passes and second:
+        unread = [not (p.right.any() or q.right.any()) for p, q in zip(given.parameters, second.parameters)]
+        subject.refuse_unread(unread, is_constant=given.value == second.value)
+    if second and (_same_answer(given, second) or _is_clipped(second)):
+        second = None
+    if not given.passes:
+        raise failure(given, second)
+    if second and not second.passes:
+        raise failure(second, given)
+
+
+def _off_kinks(comparison: Comparison) -> Comparison:
+    """Zero biases put a relu exactly on its kink, where every convention is valid. Nearby, only one slope is."""
+    excuses = set() if comparison.passes else set(map(comparison.second_opinion, comparison.wrong()))
+    if not excuses & {KINK, DISPUTED}:
+        return comparison
+    rng, values = np.random.default_rng(0), comparison.values
+    sizes = [abs(value).mean() if value.any() else 0.01 for value in values]
+    moved = _cast([v + 0.01 * size * rng.normal(size=v.shape) for v, size in zip(values, sizes)], values)
+    where = comparison.where or "next to your parameters, which are on a kink"
     try:
-        gradient = None if returned is None else plain(returned)
-        if gradient is None or kind(gradient) in "biufc":
-            return gradient
-    except ValueError:  # ragged, as (cost, gradient) is
+        nearby = Comparison(comparison.subject, moved, comparison.coarse, where)
+    except NotFiniteError:
+        return comparison
+    return nearby if nearby.passes or KINK in excuses else comparison
+
+
+def _at_unit_scale(given: Comparison) -> Comparison | None:
+    """Tiny weights make every activation look linear, and zeros and ones hide a missing term or factor."""
+    rng = np.random.default_rng(0)
+    values = [_rescaled(value, rng) for value in given.wide]
+    try:
+        with np.errstate(all="ignore"):
+            # With large inputs those weights would saturate the network, which a much higher cost gives away.
+            costs = [given.value, given.cost([value / 1000 for value in values])]
+            limit = 2 * np.nanmax(np.abs(costs)) + 1 if given.subject.has_layers else np.inf
+            for shrink in 1, 3, 10, 30, 100:
+                if abs(given.cost(shrunk := [np.asarray(value / shrink) for value in values])) < limit:
+                    where = "at a second point, where the parameters are of unit scale"
+                    return _off_kinks(Comparison(given.subject, _cast(shrunk, given.values), True, where))
+    except (ValueError, ArithmeticError, AssertionError):  # the point is outside the domain
         pass
-    raise TypeError(f"manual_grad must return just an array for {name}, not a {type(returned).__name__}.")
+    return None
 
 
-def _copied(tree: Any) -> Any:
-    """Hand-written code often works in place."""
-    return tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray | Tensor) else leaf, tree)
+def _rescaled(value: Array, rng: np.random.Generator) -> Array:
+    """The size that keeps a layer's output near 1. Scaling keeps signs, symmetry and zeros, on which f may rely."""
+    if not value.any():
+        value = value + rng.normal(size=value.shape)
+    elif np.all(value == value.flat[0]):
+        return np.asarray(value / abs(value) * rng.uniform(0.5, 0.9, value.shape))
+    fan = value.size / min(value.shape) if value.ndim > 1 else value.size
+    return np.asarray(value / np.sqrt(max(fan, 2) * np.mean(abs(value) ** 2))) if value.size else value
 
 
-def _tolerances(
-    cost: Function, value: float, values: list[Array], rights: list[Array], yours: list[Array | None]
-) -> list[Array]:
-    """A little more than the engine's own gradient moves when the parameters move by a rounding error."""
-    floats = [array for array in [*values, *yours] if array is not None and array.dtype.kind in "fc"]
-    eps = max(float(np.finfo(array.dtype).eps) for array in [*floats, np.zeros(0)])
-    largest = max(abs(right).max(initial=0) for right in rights)
-    rng, gradient = np.random.default_rng(0), grad(lambda values: cost(*values))
-    trials = [
-        gradient(
-            [(v * (1 + 2 * eps * rng.normal(size=v.shape))).astype(np.result_type(v, 1.0)) for v in values]
-        )
-        for _ in range(3)
-    ]
-    tolerances = []
-    for right, *nearby in zip(rights, *trials):
-        moves = np.array([abs(plain(other) - right) for other in nearby])
-        noise = moves[moves < eps**0.5 * max(largest, 1)].max(initial=0)  # a larger move crossed a kink
-        size = abs(right).max(initial=0)
-        size = size if size > 1e-12 * largest else largest  # a zero may be what is left of large terms
-        # A cost near 0 may be what is left of terms near 1, as in 1 − p, and its gradient is then as coarse.
-        cancelled = 16 * eps / max(value, 16 * eps / 1e-4)
-        floor = 8 * noise + (16 * eps + cancelled) * size + 1e-15 * min(value, 1)
-        tolerances.append(np.asarray(min(max(1e-6, 1e3 * eps), 1e-2) * abs(right) + floor))
-    return tolerances
+def _cast(values: Sequence[Any], like: Sequence[Array]) -> list[Array]:
+    return [np.asarray(value, array.dtype) for value, array in zip(values, like)]
 
 
-def _batch_size(data: Sequence[Any]) -> int | None:
-    """The length that most data arrays share: of their rows or, failing that, of their columns."""
-    shapes = [np.shape(leaf) for leaf in flatten(data)[0] if kind(leaf) in "biufc" and np.ndim(leaf)]
-    rows, columns = (Counter(shape[axis] for shape in shapes).most_common(1) for axis in (0, -1))
-    size = max(rows + columns, key=lambda pair: pair[1], default=(1, 0))[0]
-    return size if size > 1 else None
+def _is_clipped(comparison: Comparison) -> bool:
+    """Recurrent networks clip their gradients on purpose, and it was we who made them large."""
+    return not comparison.passes and all(p.clipped_at() for p in comparison.wrong())
 
 
-def _failure(
-    parameters: list[Parameter], layers: list[int | None], batch: int | None, point: Point
-) -> AssertionError:
-    rows = [["parameter", "shape", "wrong", "worst at", "yours", "correct", "diagnosis"]]
-    wrong, kinks = [], 0
-    for p, layer in zip(parameters, layers):
-        rows.append([p.name, str(p.right.shape), "none", "", "", "", "ok"])
-        if p.accepts(p.yours):
-            continue
-        wrong.append((layer, p.name))
-        diagnosis = diagnose(p, [other for other in parameters if other is not p], batch)
-        if p.yours is None or p.yours.shape != p.right.shape:
-            rows[-1][2:] = "all", "", "", "", diagnosis
-            continue
-        misses = p.misses(p.yours)
-        index = np.unravel_index(np.argmax(np.where(misses, abs(p.yours - p.right), -1)), misses.shape)
-        excuse = _second_opinion(point, parameters, p, index)
-        kinks += excuse == _KINK
-        rows[-1][2:] = (
-            f"{misses.sum()} of {misses.size}",
-            str([int(i) for i in index]) if index else "",
-            f"{p.yours[index] + 0:.6g}",
-            f"{p.right[index] + 0:.6g}",
-            excuse or diagnosis,
-        )
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    if kinks == len(wrong):
-        return KinkError(f"The gradients differ on a kink. Check at a point nearby.\n\n{table}")
-    return AssertionError(
-        f"The gradient is wrong for {len(wrong)} of {len(parameters)} parameters.\n\n{table}{_entry(wrong, layers)}"
-    )
-
-
-_KINK = "on a kink, where both values are valid"
-
-
-def _second_opinion(point: Point, parameters: list[Parameter], p: Parameter, index: Any) -> str:
-    """Ask finite differences about one entry, before blaming the user for it."""
-    assert p.yours is not None
-    steps = [np.zeros_like(other.right) for other in parameters]
-    next(step for step, other in zip(steps, parameters) if other is p)[index] = 1
-    direction = packed(steps) * point.scale
-    if not direction.any():
-        return ""
-    yours, right = (np.array([gradient[index].real * direction.max()]) for gradient in (p.yours, p.right))
-    verdict = point.judge(direction, right)
-    if verdict.right[0]:
-        return ""
-    if verdict.kink[0] != 0:
-        return _KINK if abs(yours - verdict.slope) <= 0.5001 * abs(verdict.kink) else ""
-    return "finite differences side with you: gradcheck f" if point.judge(direction, yours).right[0] else ""
-
-
-def _entry(wrong: list[tuple[int | None, str]], layers: list[int | None]) -> str:
-    count, last = max(layer or 0 for layer in layers), max(layer or 0 for layer, _ in wrong)
-    if count < 2 or not last:
-        return ""
-    names = ", ".join(name for layer, name in wrong if layer == last)
-    text = f"\n\nThe error enters at layer {last} of {count} ({names})."
-    text += " The layers nearer the output are right." if last < count else ""
-    return text + (" Earlier layers may only inherit it." if any(k != last for k, _ in wrong) else "")
+def _same_answer(a: Comparison, b: Comparison) -> bool:
+    """Then manual_grad had its answer ready, and knows of no point but the user's."""
+    pairs = [(p.yours, q.yours) for p, q in zip(a.parameters, b.parameters)]
+    is_same = all(x is not None and y is not None and np.array_equal(x, y) for x, y in pairs)
+    return is_same and any(p.right.any() for p in a.parameters) and not isinstance(a.subject, _Layer)

@@ -3,26 +3,51 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .differences import Array
 
 
-@dataclass
+@dataclass(eq=False)
 class Parameter:
     name: str
     value: Array
     yours: Array | None
     right: Array
-    tolerance: Array
+    tolerance: Array  # inf for an entry that was not checked
 
     def accepts(self, gradient: Array | None) -> bool:
         return gradient is not None and gradient.shape == self.right.shape and not self.misses(gradient).any()
 
     def misses(self, gradient: Array) -> Array:
         return ~(abs(gradient - self.right) <= self.tolerance)
+
+    def matches(self, reference: Array) -> bool:
+        """Whether the user's gradient would pass if this were the right one."""
+        return replace(self, right=reference).accepts(self.yours)
+
+    def is_comparable(self) -> bool:
+        yours = self.yours
+        return yours is not None and yours.shape == self.right.shape and bool(np.isfinite(yours).all())
+
+    def clipped_at(self) -> float | None:
+        """The round number at which the user's gradient is clipped, if that is all that is wrong with it."""
+        if self.yours is None or not self.is_comparable() or self.right.dtype.kind == "c":
+            return None
+        limit = float(abs(self.yours).max(initial=0))
+        return (
+            limit
+            if limit and limit == float(f"{limit:.2g}") and self.matches(self.right.clip(-limit, limit))
+            else None
+        )
+
+    def worst(self) -> tuple[int, ...]:
+        """The index of the largest error that counts."""
+        assert self.yours is not None
+        errors = np.where(self.misses(self.yours), abs(self.yours - self.right), -1)
+        return tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
 
 
 def diagnose(p: Parameter, others: Sequence[Parameter], batch: int | None) -> str:
@@ -44,8 +69,10 @@ def diagnose(p: Parameter, others: Sequence[Parameter], batch: int | None) -> st
     for mistake, repaired in _rearrangements(p.yours, p.right.shape):
         if factor := _factor(p, repaired, batch):
             return f"{mistake}, and {factor}" if mistake else factor
+    if _variety(p) > 1 and (limit := p.clipped_at()):
+        return f"clipped at ±{limit:g}"
     if fits and _variety(p) > 2 and p.value.any():
-        decay = _ratio(p.yours - p.right, p.value)
+        decay = _ratio(p.yours - p.right, p.value * np.isfinite(p.tolerance))
         if p.accepts(p.yours - decay * p.value):
             return f"off by {decay:.4g} × {p.name}, as a weight decay term would be"
     return shape
@@ -57,6 +84,8 @@ def _rearrangements(yours: Array, shape: tuple[int, ...]) -> Iterator[tuple[str,
         yield "" if yours.shape == shape else f"right values in shape {yours.shape}", yours.reshape(shape)
     if yours.ndim > 1 and yours.mT.shape == shape:
         yield "transposed", yours.mT
+    if yours.ndim > 2 and yours.shape == shape:
+        yield "flipped, as a convolution's kernel is", yours[..., ::-1, ::-1]
     for count in range(1, yours.ndim + 1):
         for axes in itertools.combinations(range(yours.ndim), count):
             if all(yours.shape[i] > 1 for i in axes) and _squeezed(yours.sum(axes).shape) == _squeezed(shape):
@@ -74,6 +103,7 @@ def _factor(p: Parameter, yours: Array, batch: int | None) -> str:
         named[batch] = f"too large by a factor of {batch}, the batch size"
         named[1 / batch] = f"too small by a factor of {batch}, the batch size"
         named |= {-factor: f"sign flipped and {named[factor]}" for factor in (batch, 1 / batch)}
+        named[batch**-2] = f"too small by a factor of {batch**2}, the batch size squared"
     named = {factor: f"off by a constant factor of {factor}" for factor in (2, 0.5)} | named
     for factor, text in named.items():
         if p.accepts(yours / factor):
@@ -81,7 +111,9 @@ def _factor(p: Parameter, yours: Array, batch: int | None) -> str:
     factor = _ratio(yours, p.right)
     # Any one number is some multiple of any other, so an arbitrary factor needs a second witness.
     if factor and _variety(p) > 1 and p.accepts(yours / factor):
-        return f"off by a constant factor of {factor:.6g}"
+        whole = round(1 / factor)
+        fraction = f"1/{whole}" if whole > 2 and p.accepts(yours * whole) else f"{factor:.6g}"
+        return f"off by a constant factor of {fraction}"
     return ""
 
 
@@ -94,4 +126,6 @@ def _ratio(a: Array, b: Array) -> float:
 def _variety(p: Parameter) -> int:
     """How many clearly different magnitudes the right gradient has, not counting zero."""
     sizes = np.sort(abs(p.right), axis=None)
-    return int(np.sum(np.diff(sizes, prepend=0) > 10 * p.tolerance.max(initial=0)))
+    return int(
+        np.sum(np.diff(sizes, prepend=0) > 10 * p.tolerance.max(initial=0, where=np.isfinite(p.tolerance)))
+    )

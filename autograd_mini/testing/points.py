@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import Tensor, no_grad
-from ..transforms.trees import flatten, paths, unflatten
+from ..extend import flatten, paths, unflatten
 from .differences import Array, Verdict, judge
 
 Function = Callable[..., Any]
@@ -20,6 +20,12 @@ def plain(value: Any) -> Array:
 
 def widened(array: Array) -> Array:
     return array.astype(complex if array.dtype.kind == "c" else float)
+
+
+def precision(arrays: Iterable[Array | None]) -> float:
+    """The machine epsilon of the coarsest floating-point type among `arrays`, or of float64."""
+    floats = [array.dtype for array in arrays if array is not None and array.dtype.kind in "fc"]
+    return max(float(np.finfo(dtype).eps) for dtype in [*floats, np.dtype(float)])
 
 
 def packed(arrays: Iterable[Any]) -> Array:
@@ -84,7 +90,7 @@ class Point:
             raise TypeError("The function must return numbers: an array, or containers of arrays.")
         self.outputs = [plain(out) if kind(out) in "fc" else widened(plain(out)) for out in outputs]
         self.y = packed(self.outputs)
-        self.eps = max(float(np.finfo(out.dtype).eps) for out in [*self.outputs, self.y])
+        self.eps = precision(self.outputs)
 
     @classmethod
     def of(cls, f: Function, args: Sequence[Any]) -> "Point":

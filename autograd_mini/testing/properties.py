@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import no_grad, vjp
-from ..extras import require
-from ..transforms.trees import tree_map
+from ..extend import require, tree_map
 from .differences import Array, KinkError
 from .gradients import gradcheck
 from .points import Function, Point, entry_name, packed

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..extras import require
+from ..extend import require
 from .differences import Array
 
 require("hypothesis", "testing")

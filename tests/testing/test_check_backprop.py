@@ -7,7 +7,7 @@ import pytest
 
 import autograd_mini as ag
 from autograd_mini import manual, nn
-from autograd_mini.testing import KinkError, check_backprop
+from autograd_mini.testing import check_backprop
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAMES = ["W1", "b1", "W2", "b2", "W3", "b3"]
@@ -83,7 +83,7 @@ MISTAKES = {
         {"b2": "too small by a factor of 7, the batch size"},
         2,
     ),
-    "mean over classes too": ("len(X)", "d.size", up_to(3, "off by a constant factor of 0.333333"), 3),
+    "mean over classes too": ("len(X)", "d.size", up_to(3, "off by a constant factor of 1/3"), 3),
     "descent step for gradient": (
         " / len(X)",
         " * -1",
@@ -205,9 +205,9 @@ def test_the_batch_may_lie_in_columns():
 
 def test_another_convention_at_a_kink_is_not_called_wrong():
     x = np.array([1.0, 0.0, -1.0])
-    with pytest.raises(KinkError, match="both values are valid"):
-        check_backprop(lambda x: x >= 0, lambda x: nn.relu(x).sum(), x)
-    assert "kink" not in report(lambda x: np.array([1, 5, 0]), lambda x: nn.relu(x).sum(), x)
+    for f in (lambda x: nn.relu(x).sum()), (lambda x: float(np.maximum(x, 0).sum())):
+        check_backprop(lambda x: x >= 0, f, x)
+        assert "1 of 3" in report(lambda x: np.array([1, 5, 0]), f, x)
 
 
 def test_a_wrong_rule_inside_f_is_not_blamed_on_the_user():
@@ -237,7 +237,7 @@ def test_bad_input():
     with pytest.raises(ValueError, match="manual_grad has the wrong structure"):
         check_backprop(lambda p, X, d: [], cost, *network())
     with pytest.raises(TypeError, match="manual_grad"):
-        check_backprop(lambda w: (w @ w, 2 * w), lambda w: w @ w, np.ones(3))
+        check_backprop(lambda w: "2w", lambda w: w @ w, np.ones(3))
     with pytest.raises(TypeError, match="needs the parameters"):
         check_backprop(np.cos, np.sin)
     with pytest.raises(AssertionError, match="NaN or inf"), np.errstate(invalid="ignore"):
@@ -248,3 +248,12 @@ def test_the_example_finds_its_bug(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "find_the_bug.py"), run_name="__main__")
     buggy, fixed = capsys.readouterr().out.split("Without it")
     assert "enters at layer 2 of 3 (W[1])" in buggy and "passes" in fixed
+    assert "slope of tanh is evaluated at its output" in buggy and "h2 = np.tanh(h1 @ W[1].T)" in buggy
+
+
+def test_the_example_grades_each_submission(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["grade_submissions.py"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "grade_submissions.py"), run_name="__main__")
+    rows = capsys.readouterr().out.splitlines()[1:]
+    expected = ["right", "wrong.*at its input", "wrong.*1/7", "wrong.*missing sum", "error.*ValueError"]
+    assert len(rows) == len(expected) and all(map(re.search, expected, rows))
