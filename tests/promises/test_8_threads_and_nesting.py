@@ -1,8 +1,11 @@
 """Threads and nesting do not interfere, and neither do processes or interruptions."""
 
 import asyncio
+import contextlib
+import contextvars
 import itertools
 import multiprocessing
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -157,6 +160,60 @@ def interruptions(run):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 class TestInterruptions:
+    def test_no_grad_ends_wherever_it_is_interrupted(self):
+        w, kept = ag.Tensor([1.0], requires_grad=True), []
+
+        def step():
+            try:
+                with ag.no_grad(), ag.no_grad():
+                    return w * 2
+            except KeyboardInterrupt as error:
+                kept.append(error)  # as a REPL does, which keeps every frame of the traceback alive
+                raise
+
+        for _ in interruptions(step):
+            assert (w * 2).requires_grad
+        assert len(kept) > 10
+
+    @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that raises")
+    def test_real_signals_leave_no_mode_on_and_no_lock_held(self):
+        w = ag.Tensor([1.0], requires_grad=True)
+        armed = []
+
+        def interrupt(*_):
+            if armed:
+                raise armed.pop()
+
+        previous = signal.signal(signal.SIGALRM, interrupt)
+        try:
+            for moment in range(1500):
+                with contextlib.suppress(KeyboardInterrupt):
+                    armed.append(KeyboardInterrupt)
+                    signal.setitimer(signal.ITIMER_REAL, 1e-5 + moment * 1e-7)
+                    for _ in range(200):
+                        (w * w).backward()
+                        with ag.no_grad():
+                            w.grad = None
+                    armed.clear()
+                assert (w * 2).requires_grad
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, previous)
+        other = threading.Thread(target=lambda: (w * w).backward(), daemon=True)
+        other.start()
+        other.join(60)
+        assert not other.is_alive()
+
+    def test_a_thread_that_is_given_the_context_still_records(self):
+        w, results = ag.Tensor([1.0], requires_grad=True), []
+        with ag.no_grad():
+            other = threading.Thread(
+                target=contextvars.copy_context().run, args=(lambda: results.append(w * 2),)
+            )
+            other.start()
+            other.join()
+        assert results[0].requires_grad
+
     def test_backward(self):
         w = Tensor([1.0, 2.0], requires_grad=True)
         for _ in interruptions(lambda: np.sum(np.where(w > 0, w * w, 0)[::-1]).backward()):
