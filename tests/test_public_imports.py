@@ -10,7 +10,7 @@ import autograd_mini as ag
 from autograd_mini import extend
 
 ROOT = Path(ag.__file__).parent
-UPPER = ["nn", "optim", "distributed"]
+UPPER = ["nn", "optim", "testing", "distributed"]
 PUBLIC = {*ag.__all__, "extend", *(f"extend.{name}" for name in extend.__all__)}
 TENSOR_INTERNALS = {name for name in dir(ag.Tensor) if name.startswith("_") and not name.endswith("__")}
 
