@@ -14,10 +14,6 @@ from .declare import array
 from .reductions import no_positional_out
 
 
-def _conjugated(x: Value) -> Value:
-    return x.conj() if x.dtype.kind == "c" else x
-
-
 @implements(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
     a, b = array(a), array(b)
@@ -47,12 +43,12 @@ def dot(a: Any, b: Any, out: None = None) -> Value:
 @implements(np.inner)
 def inner(a: Any, b: Any) -> Value:
     a, b = array(a), array(b)
-    return dot(a, b.swapaxes(-1, -2) if b.ndim > 1 else b)
+    return dot(a, b.swapaxes(-1, -2) if a.ndim and b.ndim > 1 else b)
 
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Value:
-    return _conjugated(array(a)).reshape(-1) @ array(b).reshape(-1)
+    return array(a).conj().reshape(-1) @ array(b).reshape(-1)
 
 
 @implements(np.outer)
@@ -64,7 +60,7 @@ def outer(a: Any, b: Any, out: None = None) -> Value:
 @implements(np.vecdot)
 def vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Value:
     a, b = (np.moveaxis(x if dtype is None else x.astype(dtype), axis, -1) for x in map(array, (x1, x2)))
-    a = _conjugated(a)
+    a = a.conj()
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot needs vectors of one length, not {a.shape[-1]} and {b.shape[-1]}.")
     if a.ndim == 1 or b.ndim == 1:
@@ -82,7 +78,7 @@ def _matrices(x: Any) -> Value:
 
 
 implements(np.matvec)(lambda a, v: (_matrices(a) @ array(v)[..., None])[..., 0])
-implements(np.vecmat)(lambda v, a: (_conjugated(array(v))[..., None, :] @ _matrices(a))[..., 0, :])
+implements(np.vecmat)(lambda v, a: (array(v).conj()[..., None, :] @ _matrices(a))[..., 0, :])
 
 
 @implements(np.kron)

@@ -5,6 +5,7 @@ Each takes the place of an op's `forward`, and no rule changes.
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,11 @@ def _method_for(
         return None
     # NumPy pays to set up a loop for each row, and a product with ones does not.
     ones = _ones(dtype)[:terms]
+    product: Function
     if axis[-1] == len(axis) - 1:
         matrix, product = (terms, -1), ones.dot
     elif sums_rows and terms <= _ROW:
-        matrix, product = (-1, terms), lambda x: x.dot(ones)
+        matrix, product = (-1, terms), operator.methodcaller("dot", ones)
     else:
         return None
     if len(shape) == 2 and not keepdims:

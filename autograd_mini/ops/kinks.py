@@ -137,7 +137,8 @@ class TimesOutput(Selected):
 
 # The three ways to write a square. Each keeps its plain rule for all but magnitudes.
 
-(_plain_square,), (_plain_power, _by_exponent) = SQUARE.rules, POWER.rules
+_plain_square: Any = SQUARE.rules[0]
+_plain_power: Any = POWER.rules[0]
 
 
 def _is_magnitude(x: Value) -> bool:
@@ -196,7 +197,7 @@ def _product_vjp(g: Value, own: Value, other: Value) -> Value:
 
 
 SQUARE.rules = (_square_vjp,)
-POWER.rules = (_power_vjp, _by_exponent)
+POWER.rules = (_power_vjp, POWER.rules[1])
 # Only a product of two variables can be a square, so other products pay nothing for the test.
 MULTIPLY.plans["++"] = (
     [

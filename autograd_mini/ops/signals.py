@@ -127,7 +127,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Value:
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
     a, v = _signal(a, mode), _signal(v, mode)
-    return _convolved(a, (v.conj() if v.dtype.kind == "c" else v)[::-1], mode, late=v.size > a.size)
+    return _convolved(a, v.conj()[::-1], mode, late=v.size > a.size)
 
 
 @implements(np.interp)

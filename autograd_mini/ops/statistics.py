@@ -170,7 +170,7 @@ def average(
     a = array(a)
     if weights is None:
         result = np.mean(a, axis, keepdims=keepdims)
-        total = result.dtype.type(math.prod(a.shape[i] for i in axes_of(a, axis))) if returned else None
+        total: Value = np.asarray(math.prod(a.shape[i] for i in axes_of(a, axis)))
     else:
         weights = weights_for(a, weights, axis)
         dtype = np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
@@ -179,8 +179,9 @@ def average(
         if not isinstance(total, Tensor) and not total.all():
             raise ZeroDivisionError("The weights sum to zero, so they cannot be normalised.")
         result = cast(np.sum(a * weights, axis, keepdims=keepdims) / total, dtype)
-        total = cast(total, dtype) if returned else None
-    return (result, scalar_if_0d(np.broadcast_to(total, result.shape).copy())) if returned else result
+    if not returned:
+        return result
+    return result, scalar_if_0d(np.broadcast_to(cast(total, result.dtype), result.shape).copy())
 
 
 def _observation_weights(weights: Any, count: int, name: str) -> Value:
@@ -225,7 +226,7 @@ def cov(
         w: Value = f * a
         x = x - cast(average(x, 1, w, keepdims=True), dtype)
         weighted, freedom = x * w, w.sum() - ddof * (w * a).sum() / w.sum()
-    products = x @ (weighted.conj() if x.dtype.kind == "c" else weighted).T
+    products = x @ weighted.conj().T
     return (products / cast(np.maximum(freedom, 0), products.dtype)).squeeze()
 
 

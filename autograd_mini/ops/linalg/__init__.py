@@ -1,6 +1,7 @@
-"""`np.linalg`. An op has one output, so a decomposition is packed into one array and then sliced.
+"""`np.linalg`.
 
-Rules that need a conjugate transpose start from `conjugate(g)`, as textbooks do, and conjugate their result.
+Textbooks state these rules with conjugate transposes. So for complex matrices, such a rule starts from
+`conjugate(g)` and conjugates its result. For real matrices that changes nothing.
 """
 
 from . import determinants, factors, inverses, norms, products, spectra  # noqa: F401

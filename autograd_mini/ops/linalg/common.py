@@ -50,11 +50,13 @@ def resolution(x: Value) -> float:
 
 
 def nan_where(mask: Value, x: Value) -> Value:
+    """`x`, but NaN where `mask` holds. A product keeps this linear in `x`, as a rule must be in `g`."""
     return x * np.where(mask, x.dtype.type(np.nan), x.dtype.type(1))
 
 
-def _unchanged(x: Value, _mask: Value) -> Value:
-    return x
+def _unchanged(x: Value, mask: Value) -> Value:
+    shape = np.broadcast_shapes(x.shape, mask.shape)  # under vmap, the mask alone may have the batch
+    return x if x.shape == shape else np.broadcast_to(x, shape)
 
 
 _no_slope = Op("no_slope", Kind.ELEMENTWISE, _unchanged, (lambda g, _y, _x, mask: nan_where(mask, g), None))

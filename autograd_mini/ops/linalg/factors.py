@@ -9,6 +9,7 @@ from ...array.functions import implements
 from ...array.gradients import conjugate
 from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
+from ..several import Several, or_zeros, parts
 from .common import adjoint, diagonal, folded, lower_half, matrices, mirrored, nan_where, resolution
 
 
@@ -46,13 +47,11 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Value:
     return apply(_cholesky, matrices(a, square=True), upper=bool(upper))
 
 
-def _packed_qr(a: Value, mode: Any) -> Value:
-    q, r = np.linalg.qr(a, mode)
-    return np.concatenate([q, r.mT], -2)
-
-
 def _through_completion(g: Value, rest: Value, q: Value) -> Value:
-    """The last columns of a complete Q follow from its first ones: they share their Householder reflections."""
+    """The share of `q`, the first columns of a complete Q, from the cotangent `g` of the `rest`.
+
+    The rest follow from the first, because the same Householder reflections make both.
+    """
     k = q.shape[-1]
     z = q[..., k:, :] @ np.linalg.pinv(q[..., :k, :] - np.eye(k, dtype=q.dtype))
     back = adjoint(g) @ (rest @ z)
@@ -65,19 +64,21 @@ def _tall_qr_share(gq: Value, gr: Value, q: Value, r: Value) -> Value:
     return nan_where(np.any(dependent, -1)[..., None, None], share)
 
 
-def _qr_vjp(g: Value, y: Value, a: Value, mode: str) -> Value:
+def _qr_vjp(gs: list[Value], bundle: Value, a: Value, mode: str) -> list[Value]:
     m, n = a.shape[-2:]
-    k, g = min(m, n), conjugate(g)
-    q, r, gq, gr = y[..., :m, :k], y[..., m:, :k].mT, g[..., :m, :k], np.triu(g[..., m:, :k].mT)
-    if y.shape[-1] > k:
-        gq = gq + _through_completion(g[..., :m, k:], y[..., :m, k:], q)
-    if m >= n:
-        return conjugate(_tall_qr_share(gq, gr, q, r))
-    square = _tall_qr_share(gq + a[..., k:] @ adjoint(gr[..., k:]), gr[..., :k], q, r[..., :k])
-    return conjugate(np.concatenate([square, q @ gr[..., k:]], -1))
+    q, r = outputs = parts(bundle)
+    gq, gr = map(conjugate, or_zeros(gs, outputs))
+    gr = np.triu(gr)
+    if m < n:  # the first m columns decide Q, and the others are only multiplied by it
+        square = _tall_qr_share(gq + a[..., m:] @ adjoint(gr[..., m:]), gr[..., :m], q, r[..., :m])
+        return [conjugate(np.concatenate([square, q @ gr[..., m:]], -1))]
+    if q.shape[-1] > n:  # mode "complete"
+        gq = gq[..., :n] + _through_completion(gq[..., n:], q[..., n:], q[..., :n])
+        q, r, gr = q[..., :n], r[..., :n, :], gr[..., :n, :]
+    return [conjugate(_tall_qr_share(gq, gr, q, r))]
 
 
-_qr = Op("qr", Kind.MATRIX, _packed_qr, (_qr_vjp,))
+_qr = Several("qr", Kind.MATRIX, np.linalg.qr, _qr_vjp)
 
 
 @implements(np.linalg.qr)
@@ -86,7 +87,5 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         raise NotImplementedError("qr(mode='raw') is not offered for Tensors. Use 'reduced' or 'complete'.")
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr's mode must be 'reduced', 'complete' or 'r', not {mode!r}.")
-    a = matrices(a)
-    out, m = apply(_qr, a, mode="reduced" if mode == "r" else mode), a.shape[-2]
-    r = out[..., m:, :].mT.copy()
-    return r if mode == "r" else QRResult(out[..., :m, :].copy(), r)
+    q, r = parts(apply(_qr, matrices(a), mode="reduced" if mode == "r" else mode))
+    return r if mode == "r" else QRResult(q, r)

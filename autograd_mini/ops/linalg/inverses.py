@@ -12,6 +12,7 @@ from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
 from ..declare import array
 from ..elementwise import cast, keep
+from ..several import Several, parts
 from .common import adjoint, matrices, mirrored, nan_where
 from .spectra import gaps, svd, svdvals_vjp
 
@@ -59,8 +60,11 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Value:
     a, b = array(a), array(b)
     if axes is not None:
         a = np.moveaxis(a, axes, range(-len(axes), 0))
-    shape = a.shape[b.ndim :]
-    return solve(a.reshape(b.size, math.prod(shape)), b.reshape(b.size)).reshape(shape)
+    shape = a.shape[b.ndim - a.ndim :]  # as in NumPy, all of a's axes if b has as many
+    size = math.prod(shape)
+    if a.size != size * size:
+        raise np.linalg.LinAlgError(f"tensorsolve cannot make a square of shape {a.shape}, for {b.shape}.")
+    return solve(a.reshape(size, size), b.reshape(b.size)).reshape(shape)
 
 
 def _at_constant_rank(g: Value, p: Value, a: Value) -> Value:
@@ -109,40 +113,26 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
     return apply(_pinv, mirrored(a) if hermitian else a, rcond, cuts=cuts, hermitian=bool(hermitian))
 
 
-def _packed_lstsq(a: Value, b: Value, rcond: Value, cuts: bool) -> Value:
+def _least_squares(a: Value, b: Value, rcond: Value, cuts: bool) -> tuple[Value, Value, Value]:
+    """All but the residuals, whose shape depends on the rank."""
     x, _, rank, s = np.linalg.lstsq(a, b, rcond)
-    return np.concatenate([x.ravel(), s, np.array([rank], s.dtype)])
+    return x, rank, s
 
 
-def _unpacked(y: Value, a: Value, b: Value) -> tuple[Value, Value, Value]:
-    """The solution, the singular values, and which of them were kept."""
-    count = a.shape[1] * b.shape[1]
-    s = y[count:-1].real
-    return y[:count].reshape(a.shape[1], b.shape[1]), s, np.arange(s.size) < y[-1].real
-
-
-def _lstsq_vjp(g: Value, y: Value, a: Value, b: Value, _rcond: Value, cuts: bool) -> tuple[Any, ...]:
-    x, s, kept = _unpacked(y, a, b)
-    g = g[: x.size].reshape(x.shape)
-    # A cutoff in the middle of the gap gives pinv the same rank, however its own SVD rounds.
-    s = s / np.where(s[:1] == 0, 1, s[:1])
+def _lstsq_vjp(gs: list[Value], bundle: Value, a: Value, b: Value, _rcond: Value, cuts: bool) -> list[Value]:
+    (gx, _, g_values), (_, rank, s) = gs, parts(bundle)
+    by_values = None if g_values is None else svdvals_vjp(g_values, s, a)
+    if gx is None:
+        return [by_values, None, None]
+    # x = pinv(a) @ b. A cutoff in the middle of the gap gives pinv the same rank, however its own SVD rounds.
+    kept, s = np.arange(s.size) < rank, s / np.where(s[:1] == 0, 1, s[:1])
     rcond = (np.min(s, initial=1, where=kept) + np.max(s, initial=0, where=~kept))[None, None] / 2
     p = apply(_pinv, a, rcond, cuts=cuts, hermitian=False)
-    return _pinv_vjp(g @ b.mT, p, a, rcond, cuts), p.mT @ g, None
+    share = _pinv_vjp(gx @ b.mT, p, a, rcond, cuts)
+    return [share if by_values is None else share + by_values, p.mT @ gx, None]
 
 
-def _given(_a: Value, s: Value) -> Value:
-    return s
-
-
-_lstsq = Op("lstsq", Kind.OPAQUE, _packed_lstsq, (_lstsq_vjp,), joint=True)
-# The singular values come with the solution, but get a rule of their own that only runs if they are used.
-_known_svdvals = Op(
-    "known_svdvals",
-    Kind.MATRIX,
-    _given,
-    (lambda g, s, a, _s: svdvals_vjp(g[..., 0, :], s[..., 0, :], a), None),
-)
+_lstsq = Several("lstsq", Kind.OPAQUE, _least_squares, _lstsq_vjp)
 
 
 @implements(np.linalg.lstsq)
@@ -153,14 +143,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
         raise np.linalg.LinAlgError(f"lstsq takes no batches, but got shapes {a.shape} and {b.shape}.")
     m, n = a.shape
     a, cuts = cast(a, np.result_type(a.dtype, columns.dtype)), rcond is not None
-    y = apply(_lstsq, a, columns, rcond if cuts else np.finfo(float).eps * max(m, n), cuts=cuts)
-    x, s, kept = _unpacked(y, a, columns)
-    rank = np.sum(kept, dtype=np.int32)
+    rcond = rcond if cuts else np.finfo(float).eps * max(m, n)
+    x, rank, s = parts(apply(_lstsq, a, columns, rcond, cuts=cuts))
     # NumPy has no residuals below full rank. Under jit and vmap, where shapes are fixed, they are NaN.
     if m > n and (isinstance(rank, Tensor) or rank == n):
         error = columns - a @ x
         residuals = nan_where(rank < n, np.sum((error * conjugate(error)).real, 0))
     else:
         residuals = np.zeros(0, s.dtype)
-    s = apply(_known_svdvals, a, s[None])[0]
-    return (x[:, 0] if b.ndim == 1 else x).copy(), residuals, rank, s.copy()
+    return (x[:, 0] if b.ndim == 1 else x).copy(), residuals, rank, s

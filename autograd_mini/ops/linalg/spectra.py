@@ -16,10 +16,12 @@ from ...array.refusals import ConversionError
 from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
 from ..elementwise import cast, keep
+from ..several import Several, or_zeros, parts
 from .common import adjoint, diagonal, folded, matrices, nan_where, no_slope_where, resolution
 
 
 def gaps(w: Value) -> Value:
+    """wⱼ − wᵢ at row i and column j."""
     return w[..., None, :] - w[..., :, None]
 
 
@@ -29,11 +31,12 @@ def _negligible(x: Value, w: Value) -> Value:
 
 
 def _over(x: Value, divisor: Value, w: Value) -> Value:
-    """The quotient, or 0 for a negligible divisor. A vector that needed it has sent a NaN in `x`."""
+    """x / divisor, or 0 where the divisor is negligible. If the vector of such a value was used, `x` is NaN."""
     return x * (1 / np.where(_negligible(divisor, w), np.inf, divisor))
 
 
 def _repeated(w: Value) -> Value:
+    """Which of the values `w` occur more than once, as a row."""
     return np.sum(_negligible(gaps(w), w), -2, keepdims=True) > 1
 
 
@@ -48,7 +51,11 @@ def _on_diagonal(row: Value) -> Value:
 
 
 def _with_phase(g: Value, v: Value, anchor: Value) -> Value:
-    """Add what comes of LAPACK turning each complex vector so that its entry at `anchor` is real."""
+    """The cotangent `g` of unit vectors `v`, corrected for their phases.
+
+    A complex vector is determined only up to a phase, which LAPACK picks to make the entry at `anchor` real.
+    Where that entry does not fix the phase, and the loss depends on the phase, the slope is NaN.
+    """
     if v.dtype.kind != "c":
         return g
     small = np.finfo(v.dtype).eps ** 0.5
@@ -63,25 +70,23 @@ def _row(index: int, rows: int) -> Value:
     return np.arange(rows)[:, None] == index
 
 
-def _values_and_vectors(y: Value) -> tuple[Value, Value]:
-    return y[..., -1, :].copy(), no_slope_where(_repeated(y[..., -1, :]), y[..., :-1, :])
-
-
-def _packed_eigh(a: Value, UPLO: Any) -> Value:
-    w, v = np.linalg.eigh(a, UPLO)
-    return np.concatenate([v, w[..., None, :]], -2)
+def _eigenpairs(bundle: Value) -> tuple[Value, Value]:
+    w, v = parts(bundle)
+    return w, no_slope_where(_repeated(w), v)
 
 
 def _in_triangle(share: Value, UPLO: str) -> Value:
+    """The share of the one triangle that LAPACK read, from that of the whole Hermitian matrix."""
     return conjugate(folded(share) if UPLO == "L" else folded(share.mT).mT)
 
 
-def _eigh_vjp(g: Value, y: Value, _a: Value, UPLO: str) -> Value:
-    w, v = _values_and_vectors(y)
-    w, g, n = w.real, conjugate(g), v.shape[-1]
-    gv = _with_phase(g[..., :-1, :], v, _row(0 if UPLO == "L" else n - 1, n))
-    inner = _over(adjoint(v) @ gv, gaps(w), w) + _on_diagonal(_shared(g[..., -1, :].real, w))
-    return _in_triangle(v @ inner @ adjoint(v), UPLO)
+def _eigh_vjp(gs: list[Value], bundle: Value, _a: Value, UPLO: str) -> list[Value]:
+    w, v = _eigenpairs(bundle)
+    gw, gv = or_zeros(gs, (w, v))
+    n = w.shape[-1]
+    gv = _with_phase(conjugate(gv), v, _row(0 if UPLO == "L" else n - 1, n))
+    inner = _over(adjoint(v) @ gv, gaps(w), w) + _on_diagonal(_shared(gw, w))
+    return [_in_triangle(v @ inner @ adjoint(v), UPLO)]
 
 
 def _eigvalsh_vjp(g: Value, w: Value, a: Value, UPLO: str) -> Value:
@@ -89,14 +94,13 @@ def _eigvalsh_vjp(g: Value, w: Value, a: Value, UPLO: str) -> Value:
     return _in_triangle(v * _shared(g, w) @ adjoint(v), UPLO)
 
 
-_eigh = Op("eigh", Kind.MATRIX, _packed_eigh, (_eigh_vjp,))
+_eigh = Several("eigh", Kind.MATRIX, np.linalg.eigh, _eigh_vjp)
 _eigvalsh = Op("eigvalsh", Kind.MATRIX, np.linalg.eigvalsh, (_eigvalsh_vjp,))
 
 
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
-    w, v = _values_and_vectors(apply(_eigh, matrices(a, square=True), UPLO=UPLO.upper()))
-    return EighResult(w.real.copy(), v)
+    return EighResult(*_eigenpairs(apply(_eigh, matrices(a, square=True), UPLO=UPLO.upper())))
 
 
 @implements(np.linalg.eigvalsh)
@@ -104,34 +108,28 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Value:
     return apply(_eigvalsh, matrices(a, square=True), UPLO=UPLO.upper())
 
 
-def _packed_eig(a: Value) -> Value:
-    w, v = np.linalg.eig(a)
-    return np.concatenate([v, w[..., None, :]], -2)
-
-
 def _from_eigenbasis(inner: Value, v: Value) -> Value:
     inverse = np.linalg.inv(v)
     # At a defective matrix the vectors are parallel, and all that is left of the answer is noise.
-    defective = np.max(np.abs(inverse), (-2, -1), keepdims=True, initial=0) > np.finfo(v.dtype).eps ** (
-        -2 / 3
-    )
+    limit = np.finfo(v.dtype).eps ** (-2 / 3)
+    defective = np.max(np.abs(inverse), (-2, -1), keepdims=True, initial=0) > limit
     return nan_where(defective, conjugate(adjoint(inverse) @ inner @ adjoint(v)))
 
 
-def _eig_vjp(g: Value, y: Value, _a: Value) -> Value:
-    w, v = _values_and_vectors(y)
-    g, gv = conjugate(g), conjugate(g[..., :-1, :])
+def _eig_vjp(gs: list[Value], bundle: Value, _a: Value) -> list[Value]:
+    w, v = _eigenpairs(bundle)
+    gw, gv = map(conjugate, or_zeros(gs, (w, v)))
     if v.dtype.kind == "c" and v.size:
         largest_real = np.argmax(np.abs(v) * (v.imag == 0), -2, keepdims=True)
         gv = _with_phase(gv, v, np.arange(v.shape[-1])[:, None] == largest_real)
     # A change along a vector itself is undone by making it a unit vector.
     gv = gv - v * diagonal(adjoint(v) @ gv).real[..., None, :]
-    inner = _over(adjoint(v) @ gv, conjugate(gaps(w)), w) + _on_diagonal(_shared(g[..., -1, :], w))
-    return _from_eigenbasis(inner, v)
+    inner = _over(adjoint(v) @ gv, conjugate(gaps(w)), w) + _on_diagonal(_shared(gw, w))
+    return [_from_eigenbasis(inner, v)]
 
 
 def _eigvals_vjp(g: Value, w: Value, a: Value) -> Value:
-    again, v = _values_and_vectors(apply(_eig, a))
+    again, v = _eigenpairs(apply(_eig, a))
     if not w.size:
         return v
     # Without the vectors, LAPACK may find the same values in another order.
@@ -140,7 +138,7 @@ def _eigvals_vjp(g: Value, w: Value, a: Value) -> Value:
     return _from_eigenbasis(_on_diagonal(g[..., None, :]), v)
 
 
-_eig = Op("eig", Kind.MATRIX, _packed_eig, (_eig_vjp,))
+_eig = Several("eig", Kind.MATRIX, np.linalg.eig, _eig_vjp)
 _eigvals = Op("eigvals", Kind.MATRIX, np.linalg.eigvals, (_eigvals_vjp,))
 
 
@@ -156,23 +154,12 @@ def _of_known_dtype(a: Any, name: str) -> Value:
 
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
-    return EigResult(*_values_and_vectors(apply(_eig, _of_known_dtype(a, "eig"))))
+    return EigResult(*_eigenpairs(apply(_eig, _of_known_dtype(a, "eig"))))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Value:
     return apply(_eigvals, _of_known_dtype(a, "eigvals"))
-
-
-def _packed_svd(a: Value, full_matrices: bool) -> Value:
-    """U above V above s, each padded with zeros on its right."""
-    u, s, vh = np.linalg.svd(a, full_matrices)
-    m, n = a.shape[-2:]
-    out = np.zeros((*a.shape[:-2], m + n + 1, max(u.shape[-1], vh.shape[-2])), u.dtype)
-    out[..., :m, : u.shape[-1]] = u
-    out[..., m:-1, : vh.shape[-2]] = np.conj(vh).mT
-    out[..., -1, : s.shape[-1]] = s
-    return out
 
 
 def _singular_vectors(y: Value, s: Value, other_side: int) -> Value:
@@ -186,28 +173,32 @@ def _singular_vectors(y: Value, s: Value, other_side: int) -> Value:
     return no_slope_where(arbitrary, y)
 
 
-def _outside_span(g: Value, u: Value, g_rest: Value, rest: Value, s: Value) -> Value:
-    """The share that turns the long side's vectors out of their span, and with them the rest of a full basis."""
-    share = g - u @ (adjoint(u) @ g)
-    return _over(share - rest @ (adjoint(g_rest) @ u) if rest.shape[-1] else share, s[..., None, :], s)
+def _outside_span(g: Value, u: Value, basis: Value, s: Value) -> Value:
+    """The share that comes of the longer side's vectors `u` turning out of the space that they span."""
+    k = s.shape[-1]
+    share = g[..., :k] - u @ (adjoint(u) @ g[..., :k])
+    if basis.shape[-1] > k:  # the rest of a full basis turns with them
+        share = share - basis[..., k:] @ (adjoint(g[..., k:]) @ u)
+    return _over(share, s[..., None, :], s)
 
 
-def _svd_vjp(g: Value, y: Value, _a: Value, full_matrices: bool) -> Value:
-    m, n = _a.shape[-2:]
-    k, g = min(m, n), conjugate(g)
-    s = y[..., -1, :k].real
-    u, v = _singular_vectors(y[..., :m, :k], s, n), _singular_vectors(y[..., m:-1, :k], s, m)
-    both = _with_phase(g[..., :-1, :k], y[..., :-1, :k], _row(m if m >= n else 0, m + n))
-    gu, gv = both[..., :m, :], both[..., m:, :]
+def _svd_vjp(gs: list[Value], bundle: Value, _a: Value, full_matrices: bool) -> list[Value]:
+    all_u, s, vh = outputs = parts(bundle)
+    all_gu, g, gvh = or_zeros(gs, outputs)
+    all_v, all_gu, all_gv = adjoint(vh), conjugate(all_gu), gvh.mT
+    (m, n), k = _a.shape[-2:], s.shape[-1]
+    u, v = _singular_vectors(all_u[..., :k], s, n), _singular_vectors(all_v[..., :k], s, m)
+    gu, gv = all_gu[..., :k], all_gv[..., :k]
+    if u.dtype.kind == "c":  # u and v share one free phase, which LAPACK fixes on the shorter side
+        both = np.concatenate([gu, gv], -2), np.concatenate([all_u[..., :k], all_v[..., :k]], -2)
+        gu, gv = np.split(_with_phase(*both, _row(m if m >= n else 0, m + n)), [m], -2)
     left, right = adjoint(u) @ gu, adjoint(v) @ gv
     left, right = (left - adjoint(left)) / 2, (right - adjoint(right)) / 2
     inner = _over(left + right, gaps(s), s) + _over(left - right, s[..., None, :] + s[..., :, None], s)
-    inner = inner + _on_diagonal(_shared(g[..., -1, :k].real, s))
+    inner = inner + _on_diagonal(_shared(g, s))
     if m < n:
-        outside = _outside_span(gv, v, g[..., m:-1, k:], y[..., m:-1, k:], s)
-        return conjugate(u @ (inner @ adjoint(v) + adjoint(outside)))
-    outside = _outside_span(gu, u, g[..., :m, k:], y[..., :m, k:], s) if m > n else 0
-    return conjugate((u @ inner + outside) @ adjoint(v))
+        return [conjugate(u @ (inner @ adjoint(v) + adjoint(_outside_span(all_gv, v, all_v, s))))]
+    return [conjugate((u @ inner + (_outside_span(all_gu, u, all_u, s) if m > n else 0)) @ adjoint(v))]
 
 
 def svdvals_vjp(g: Value, s: Value, a: Value) -> Value:
@@ -217,7 +208,7 @@ def svdvals_vjp(g: Value, s: Value, a: Value) -> Value:
     return conjugate(no_slope_where(zero, u) * keep(_shared(g, s), ~zero) @ vh)
 
 
-_svd = Op("svd", Kind.MATRIX, _packed_svd, (_svd_vjp,))
+_svd = Several("svd", Kind.MATRIX, np.linalg.svd, _svd_vjp)
 _svdvals = Op("svdvals", Kind.MATRIX, np.linalg.svdvals, (svdvals_vjp,))
 
 
@@ -241,10 +232,6 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
         return np.sort(np.abs(eigvalsh(a)))[..., ::-1] if hermitian else svdvals(a)
     if hermitian:
         return _hermitian_svd(a)
-    a = matrices(a)
-    m, n = a.shape[-2:]
-    k, y = min(m, n), apply(_svd, a, full_matrices=bool(full_matrices))
-    s = y[..., -1, :k].real.copy()
-    u = _singular_vectors(y[..., :m, : m if full_matrices else k], s, n)
-    v = _singular_vectors(y[..., m:-1, : n if full_matrices else k], s, m)
+    u, s, vh = parts(apply(_svd, matrices(a), full_matrices=bool(full_matrices)))
+    u, v = _singular_vectors(u, s, vh.shape[-1]), _singular_vectors(adjoint(vh), s, u.shape[-2])
     return SVDResult(u, s, adjoint(v).copy())
