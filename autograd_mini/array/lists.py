@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.op import Function, Value
 from .inputs import PYTHON_NUMBERS, Wrapper, unwrapped
+from .layers import is_traced
 from .scalars import like
 from .stand_ins import BINARY, COMPARISONS, is_asked_about
 from .tensor import Tensor
@@ -29,6 +30,7 @@ class NumberList(Wrapper):
     ) -> None:
         self._kind, self._readings = kind, readings
         self._items, self._packed, self._model = items, packed, model
+        self._at_first = tuple(items or ())
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -51,17 +53,28 @@ class NumberList(Wrapper):
         """A real list or tuple, which from now on is the only copy, so that it can be changed."""
         if self._items is None:
             self._items = self._kind(map(self._part, range(len(self))))
+            self._at_first = tuple(self._items)
         return self._items
 
     def _part(self, key: int | slice) -> Value:
         part, model = self._packed[key], self._model[key]
         if not part.shape:
-            return like(model, part)
+            return like(
+                model,
+                part.astype(int)
+                if type(model) is int and is_traced(part) and not part.requires_grad
+                else part,
+            )
         return NumberList(model.__class__, self._readings, packed=part, model=model)
 
     def _is_unchanging(self) -> bool:
         """Whether items can be made as they are asked for. A row could be changed by whoever gets it."""
         return self._items is None and self._packed.ndim == 1
+
+    def _was_changed(self) -> bool:
+        now = self._items or ()
+        is_same = len(now) == len(self._at_first) and all(map(operator.is_, now, self._at_first))
+        return not is_same or any(row._was_changed() for row in now if type(row) is NumberList)
 
     def _another(self, items: Any) -> "NumberList":
         return NumberList(self._kind, self._readings, items)

@@ -50,6 +50,8 @@ def _arithmetic(name: str, reflected: bool) -> Function:
     may_raise = name in ("truediv", "floordiv", "mod", "pow")
 
     def method(self: Number, other: Value) -> Any:
+        if name == "mul" and self.python_type is int and isinstance(other, list | tuple | str):
+            return NotImplemented  # `[v] * n` is the list's own business
         result, rank = inherited(self, other), _RANK.get(_python_type(other))  # type: ignore[arg-type]
         if rank and isinstance(result, StandIn):
             retype(result, _BY_RANK[max(least, rank, _RANK[self.python_type])])
@@ -76,12 +78,13 @@ def _might_be_caught() -> bool:
     return False
 
 
-def _comparison(name: str) -> Function:
+def comparison(name: str) -> Function:
+    """Python's numbers compare to Python's own True or False, which add as integers and can be tested with `is`."""
     inherited = getattr(StandIn, f"__{name}__")
 
     def method(self: Number, other: Value) -> Any:
         result = inherited(self, other)
-        return bool(result) if _python_type(other) in PYTHON_NUMBERS and not is_traced(result) else result
+        return bool(result) if _python_type(other) in PYTHON_NUMBERS else result
 
     return method
 
@@ -96,7 +99,7 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     setattr(Number, f"__i{_name}__", _arithmetic(_name, reflected=False))
     setattr(Number, f"__r{_name}__", _arithmetic(_name, reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
-    setattr(Number, f"__{_name}__", _comparison(_name))
+    setattr(Number, f"__{_name}__", comparison(_name))
 for _name in ("neg", "pos", "abs"):
     setattr(Number, f"__{_name}__", _unary(_name))
 answer_as_values_would(Number, (float,))

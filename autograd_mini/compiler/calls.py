@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..array.inputs import NUMBERS
+from ..array.inputs import NUMBERS, unwrapped
 from ..array.layers import is_data, layers_of, live, peek, reaches_a_leaf
+from ..array.lists import NumberList
 from ..array.refusals import heeding_refusals
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
@@ -19,6 +20,7 @@ from ..core.op import Function, Value
 from ..core.tensor import wrap
 from ..transforms.trees import Structure, flatten, unflatten
 from . import signatures
+from .arguments import presented
 from .program import Diverged, Program
 from .script import Script, row
 from .signatures import MISS, pack, read_tensor, require
@@ -48,7 +50,9 @@ class TracedCall:
         trace.run(lambda: self._call(f, args, kwargs, given))
 
     def _call(self, f: Function, args: Any, kwargs: Any, given: list[Any]) -> None:
-        results, self.out_structure = flatten(heeding_refusals(f, *args, **kwargs))
+        shown, keywords = presented(args, kwargs)
+        results, self.out_structure = flatten(heeding_refusals(f, *shown, **keywords))
+        results = unwrapped(results)
         self.results = [live(out) if isinstance(out, Tensor) else out for out in results]
         for out in results:
             if not _is_numeric(out) and type(out) not in (*NUMBERS, str):
@@ -56,7 +60,10 @@ class TracedCall:
                     f"jit can return arrays, numbers and strings in containers, not {type(out).__name__}."
                 )
         after, structure = flatten((args, kwargs))
-        if structure != self.structure or any(map(operator.is_not, after, given)):
+        lists = {i: arg for i, arg in enumerate(shown) if type(arg) is NumberList}
+        self.read_as_arrays = [i for i, arg in lists.items() if arg._readings]
+        changed_a_list = any(arg._was_changed() for arg in lists.values())
+        if changed_a_list or structure != self.structure or any(map(operator.is_not, after, given)):
             raise RuntimeError("jit cannot change a list or dict that is an argument. Return a new one.")
         if any(live(self.arrays[i])._node is not var for i, var in self.variables.items()):
             raise RuntimeError(
@@ -111,14 +118,25 @@ class TracedCall:
         results = [self.trace.release(out) if _has_a_graph(out) else _copied(out) for out in self.results]
         return unflatten(self.out_structure, results)
 
-    def entry(self, run: Function, hold: Function | None, on_error: Function | None = None) -> Function:
+    def entry(
+        self,
+        run: Function,
+        hold: Function | None,
+        on_error: Function | None = None,
+        apart: list[Any] | None = None,
+    ) -> Function:
         """A function of (args, kwargs) that checks them, and returns MISS or what `f` would.
 
         `run` is the compiled program, or `f` itself if the call needs Python. If it raises, `on_error` is called
-        in its place: nothing has been stored by then.
+        in its place: nothing has been stored by then. With `apart`, no array argument may be one of those, or another.
         """
         script = Script()
         names = self._check_arguments(script)
+        if apart is not None:
+            arrays = [names[i] for i in self.arrays if type(self.leaves[i]) is np.ndarray] + list(
+                map(script.bind, apart)
+            )
+            require(script, f"len({{0, {row(f'id({name})' for name in arrays)}}}) == {1 + len(arrays)}")
         if hold:
             require(script, f"{script.bind(hold)}()")
         tensors = self._check_states(script, names)

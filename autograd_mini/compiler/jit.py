@@ -10,13 +10,15 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
+from ..array.inputs import Wrapper
 from ..array.tensor import Tensor
 from ..core.graph import EAGER
 from ..core.modes import current_context
 from ..core.op import Function, Value
 from ..transforms.custom import UserOp
-from ..transforms.trees import flatten, lists_or_arrays, paths, unflatten
+from ..transforms.trees import flatten, paths, unflatten
 from ..transforms.wrappers import PickledByRecipe
+from .arguments import Forms, arrays_told_apart, as_arrays, calling_with_originals
 from .backends import compiler
 from .calls import TracedCall
 from .guards import Guards
@@ -57,6 +59,7 @@ class Compiled(PickledByRecipe):
     def __init__(self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f, self._static_argnums = f, static_argnums
+        self._uncompiled = calling_with_originals(f)
         self._recipe = jit, (f, static_argnums, backend)
         self._compile = compiler(backend)
         self._latest: Function = _miss
@@ -67,7 +70,6 @@ class Compiled(PickledByRecipe):
         self._last_checks: Checks | None = None
         self._last_outcomes: list[tuple[Value, Obstacle]] = []
         self._entries: OrderedDict[Any, list[Function]] = OrderedDict()
-        self._lists_are_arrays: set[Any] = set()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -85,14 +87,7 @@ class Compiled(PickledByRecipe):
                 f"static_argnums={self._static_argnums}, but there are {len(args)} positional arguments."
             )
         static = {i % len(args) for i in self._static_argnums}
-
-        def look_up(others: Sequence[Any]) -> Any:
-            return self._look_up(
-                tuple(args[i] if i in static else x for i, x in enumerate(others)), kwargs, static
-            )
-
-        others = [None if i in static else arg for i, arg in enumerate(args)]
-        return lists_or_arrays(look_up, others, self._lists_are_arrays)
+        return self._look_up(*as_arrays(args, kwargs, static), static)
 
     def _look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: set[int]) -> Any:
         leaves, structure = flatten((args, kwargs))
@@ -103,7 +98,9 @@ class Compiled(PickledByRecipe):
         )
         leaves = [leaf if is_fixed else normalised(leaf) for leaf, is_fixed in zip(leaves, fixed)]
         if any(isinstance(x, Tensor) and x._node is not None and x._node.layer is not EAGER for x in leaves):
-            return self._f(*args, **kwargs)  # under grad or vmap
+            return self._uncompiled(*args, **kwargs)  # under grad or vmap
+        if any(isinstance(x, Wrapper) for x in leaves) or self._would_confuse(leaves):
+            return self._uncompiled(*args, **kwargs)
         traced = [not is_fixed and is_traced(leaf) for leaf, is_fixed in zip(leaves, fixed)]
         signature = structure, tuple(map(describe, leaves, traced)), current_context().paused >= 0
         args, kwargs = unflatten(structure, leaves)
@@ -124,7 +121,13 @@ class Compiled(PickledByRecipe):
                     self._prefer(entry)
                     return result
             tried += untried
-        return self._f(*args, **kwargs)
+        return self._uncompiled(*args, **kwargs)
+
+    def _would_confuse(self, leaves: list[Any]) -> bool:
+        """Whether `f` could ask with `is` about an array that it has under two names."""
+        captured = arrays_told_apart(self._f)
+        arrays = [id(x) for x in leaves + (captured or []) if type(x) is np.ndarray]
+        return captured is not None and len(set(arrays)) < len(arrays)
 
     def _prefer(self, entry: Function) -> None:
         """Try `entry` first next time. That way calls are not counted, so it waits until the debt is small."""
@@ -134,7 +137,10 @@ class Compiled(PickledByRecipe):
 
     def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Any:
         """Make this call by tracing it, and keep a program for later calls if one can stand for `f`."""
-        guards, static = Guards(), [leaf for leaf, is_input in zip(leaves, traced) if not is_input]
+        guards, static = (
+            Guards(),
+            [leaf for leaf, is_input in zip(leaves, traced) if not is_input and type(leaf) is not Forms],
+        )
         call = TracedCall(functools.partial(guards.watch, self._f, static), signature[0], leaves, traced)
         args, kwargs = unflatten(signature[0], leaves)
         obstacle = self._obstacle(signature, guards, call)
@@ -143,7 +149,7 @@ class Compiled(PickledByRecipe):
             None if obstacle or had_effects or call.trace.has_raised else self._keep(signature, guards, call)
         )
         if call.needs_python and not had_effects:
-            result = self._f(*args, **kwargs)
+            result = self._uncompiled(*args, **kwargs)
         elif entry and not any(map(_runs_users_code, call.trace.steps)):
             result = entry(args, kwargs)  # rounding can fail a check, and so can another thread
             result = call.finish() if result is MISS else result
@@ -156,8 +162,10 @@ class Compiled(PickledByRecipe):
         return result
 
     def _keep(self, signature: Any, guards: Guards, call: TracedCall) -> Function:
-        run = self._f if call.needs_python else self._compile(simplify(call.program(guards.catches)))
-        entry = call.entry(run, guards.hold, self._f if guards.catches else None)
+        run = self._uncompiled if call.needs_python else self._compile(simplify(call.program(guards.catches)))
+        entry = call.entry(
+            run, guards.hold, self._uncompiled if guards.catches else None, arrays_told_apart(self._f)
+        )
         self._recent = self._entries[signature] = [entry, *self._entries.pop(signature, ())][:MAX_VARIANTS]
         self._prefer(entry)
         if len(self._entries) > MAX_SIGNATURES:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..array.inputs import NUMBERS, as_array
+from ..array.inputs import NUMBERS, Wrapper, as_array
 from ..array.layers import is_leaf, live, reaches_a_leaf
 from ..array.tensor import Tensor
 from ..core.graph import EAGER
@@ -28,6 +28,8 @@ def is_traced(leaf: Any) -> bool:
 def normalised(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return live(leaf)
+    if isinstance(leaf, Wrapper):
+        return leaf
     is_array_like = hasattr(leaf, "__array__") or hasattr(leaf, "toarray")
     return as_array(leaf) if is_array_like and not isinstance(leaf, np.generic | type) else leaf
 

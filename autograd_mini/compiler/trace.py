@@ -21,8 +21,9 @@ from ..array.layers import (
     reaches_a_leaf,
 )
 from ..array.refusals import ConversionError, is_attempting
+from ..array.scalars import comparison
 from ..array.scopes import Scope
-from ..array.stand_ins import StandIn
+from ..array.stand_ins import StandIn, answer_as_values_would
 from ..array.tensor import Tensor
 from ..core.graph import EAGER, NOT_KEPT, Node, countdown
 from ..core.modes import Apply, Context, current_context, levels
@@ -110,7 +111,20 @@ class Traced(StandIn):
         return np.array(read_only(values) if type(values) is np.ndarray else values, dtype, copy=copy)
 
 
+class TracedNumber(Traced):
+    """A Python number. The trace holds it as one, so its arithmetic is Python's already."""
+
+    __slots__ = ()
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
+    __hash__ = Traced.__hash__
+
+
 Traced._result_type = Traced
+answer_as_values_would(TracedNumber, (float,))
+
+
+def _traced(value: Value, var: Var) -> Any:
+    return wrap(value, var, TracedNumber if var.weak else Traced)
 
 
 def evaluate(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
@@ -163,7 +177,7 @@ class Trace(Scope, Substitution):
     def input(self, example: Value) -> Any:
         self.inputs.append(Var.like(self, example))
         self.inputs[-1].fortran = type(example) is np.ndarray and example.flags.fnc
-        return wrap(example, self.inputs[-1])
+        return _traced(example, self.inputs[-1])
 
     def var(self, value: Value) -> Var:
         """The variable behind a traced Tensor, or a constant for any other value."""
@@ -194,9 +208,9 @@ class Trace(Scope, Substitution):
         args = [live(arg) if isinstance(arg, Tensor) else arg for arg in args]
         out = proceed(op, args, kwargs)
         # Uncompiled, what is computed from a Tensor would be a Tensor, unless it is an index or a truth value.
-        is_index_or_truth = type(out) is Traced and not op.rules and out.dtype.kind in "biu"
+        is_index_or_truth = isinstance(out, Traced) and not op.rules and out.dtype.kind in "biu"
         from_a_tensor = any(isinstance(arg, Tensor) and not isinstance(arg, StandIn) for arg in args)
-        if type(out) is Traced and from_a_tensor and not is_index_or_truth:
+        if isinstance(out, Traced) and from_a_tensor and not is_index_or_truth:
             return wrap(out._value, out._node, Tensor)
         return out
 
@@ -227,7 +241,7 @@ class Trace(Scope, Substitution):
         if not isinstance(op, UserOp) and all(node is None or node.value is not None for node in nodes):
             return wrap(out, self.var(out))
         args = [node or self.var(value) for value, node in zip(values, nodes)]
-        return wrap(out, self._record(Var.like(self, out, op, args, kwargs)))
+        return _traced(out, self._record(Var.like(self, out, op, args, kwargs)))
 
     def _record(self, step: Var) -> Var:
         if len(self.steps) >= MAX_STEPS:
@@ -288,7 +302,7 @@ class Trace(Scope, Substitution):
         return state.stand_in
 
     def argument(self, tensor: Any) -> Any:
-        return tensor if type(tensor) is Traced and tensor._node else self._state(tensor).stand_in
+        return tensor if isinstance(tensor, Traced) and tensor._node else self._state(tensor).stand_in
 
     def _state(self, tensor: Tensor) -> "State":
         if id(tensor) not in self.states:

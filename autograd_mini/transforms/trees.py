@@ -1,19 +1,13 @@
 """Nested lists, tuples and dicts, whose leaves are everything else. None is an empty container."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from ..array.inputs import NUMBERS
 from ..core.op import Function
-
-T = TypeVar("T")
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 1_000_000
-MAX_SEPARATE_NUMBERS = 1000
 
 Structure: TypeAlias = Any
 """LEAF, or a hashable (container type, dict keys or None, children's structures)."""
@@ -21,7 +15,6 @@ LEAF = "*"
 
 
 _CONTAINERS = (list, tuple, dict)
-_SEQUENCES = frozenset({list, tuple})
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -101,41 +94,3 @@ def paths(structure: Structure) -> list[tuple[Any, ...]]:
     return [
         (key, *path) for key, child in zip(keys or range(len(children)), children) for path in paths(child)
     ]
-
-
-def lists_or_arrays(run: Callable[[Any], T], args: Sequence[Any], known: set[Any] | None = None) -> T:
-    """`run(args)`, where an argument that is a list of numbers may mean separate scalars or an array.
-
-    It is an array if it is very long, or if `run` cannot work with it as a container. `known` remembers the latter.
-    """
-    if _SEQUENCES.isdisjoint(map(type, args)):
-        return run(args)
-    arrays = {i: array for i, arg in enumerate(args) if (array := block_of_numbers(arg)) is not None}
-    short = tuple(i for i, array in arrays.items() if array.size <= MAX_SEPARATE_NUMBERS)
-    if short and short not in (known or ()):
-        try:
-            return run([arg if i in short else arrays.get(i, arg) for i, arg in enumerate(args)])
-        except (TypeError, AttributeError):
-            pass
-    result = run([arrays.get(i, arg) for i, arg in enumerate(args)] if arrays else args)
-    if known is not None:
-        known.add(short)
-    return result
-
-
-def block_of_numbers(sequence: Any) -> Any:
-    """`sequence` as an array, if it is a rectangular block of nothing but numbers."""
-    if type(sequence) not in (list, tuple):
-        return None
-    level = [sequence]
-    for _ in range(MAX_DEPTH):
-        if type(level[0]) not in (list, tuple):
-            return np.array(sequence) if NUMBERS.issuperset(map(type, level)) else None
-        if not level[0] or any(
-            type(item) not in (list, tuple) or len(item) != len(level[0]) for item in level
-        ):
-            return None
-        if len(level) * len(level[0]) > 10 * MAX_ENTRIES:
-            return None
-        level = [item for items in level for item in items]
-    return None

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,8 @@ from ...core.op import Function, Kind
 from ...ops.activations import RELU, SIGMOID, SOFTPLUS
 from ...ops.basic import ADD, TANH, TRANSPOSE
 from ...ops.indexing import INDEX
-from ...transforms.trees import flatten, lists_or_arrays, paths
+from ...transforms.trees import flatten, paths
+from ..arguments import FORMS, as_arrays
 from ..calls import TracedCall
 from ..program import Program, Var
 from ..signatures import is_traced, normalised
@@ -55,7 +56,9 @@ class Listing:
 
     def __init__(self, f: Function, args: Any, kwargs: Any, as_textbook: bool = False) -> None:
         """A textbook's program has whole formulas in place of what is stable or fast, and moves no scalar."""
-        lists_or_arrays(lambda given: self._trace(f, given, kwargs, as_textbook), args)
+        self._trace(f, args, kwargs, as_textbook)
+        if self.call.read_as_arrays:  # such a list reads better as one symbol
+            self._trace(f, args, kwargs, as_textbook, self.call.read_as_arrays)
         call, seen = self.call, self.seen
         if any(state.written for state in call.states):
             raise RuntimeError(
@@ -108,10 +111,15 @@ class Listing:
         self.errors = {g for g, _ in layers if g in self.owner}
         """The cotangents of products: the δ of each layer."""
 
-    def _trace(self, f: Function, args: Any, kwargs: Any, as_textbook: bool) -> None:
-        self.bound = bind(f, args, kwargs)
+    def _trace(
+        self, f: Function, args: Any, kwargs: Any, as_textbook: bool, pack: Collection[int] = ()
+    ) -> None:
+        given = bind(f, args, kwargs)
+        given.apply_defaults()
+        args, kwargs = as_arrays(given.args, given.kwargs, pack=pack)
+        self.bound = bind(f, args, {name: value for name, value in kwargs.items() if name != FORMS})
         self.bound.apply_defaults()
-        leaves, structure = flatten((self.bound.args, self.bound.kwargs))
+        leaves, structure = flatten((args, kwargs))
         leaves, first = list(map(normalised, leaves)), len(flatten(args[:1])[0])
         # A number that steers Python, such as an axis or a depth, has to become part of the program.
         for settings in ((), (int,), (int, float)):

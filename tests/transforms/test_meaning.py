@@ -1,0 +1,363 @@
+"""A transform never changes what a function means. The oracle is the function itself, in plain Python."""
+
+import collections.abc
+import copy
+import functools
+import numbers
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from promises.support import finite_differences
+
+import autograd_mini as ag
+from autograd_mini import Tensor, nn
+
+pytestmark = pytest.mark.filterwarnings("error:.*uncompiled")
+X = np.array([1.0, 2.0, 3.0])
+
+VALUE_BY = {
+    "grad": lambda f: lambda *args: ag.value_and_grad(f)(*args)[0],
+    "vjp": lambda f: lambda x, *args: ag.vjp(lambda x: f(x, *args), x)[0],
+    "second order": lambda f: VALUE_BY["grad"](VALUE_BY["grad"](f)),
+    "jit": ag.jit,
+    "jit of grad": lambda f: lambda *args: ag.jit(ag.value_and_grad(f))(*args)[0],
+}
+each_transform = pytest.mark.parametrize("transform", VALUE_BY.values(), ids=VALUE_BY)
+
+
+@functools.singledispatch
+def dispatched(_value):
+    return 0
+
+
+for _number, _kind in enumerate((np.ndarray, float, int, np.float32), 1):
+    dispatched.register(_kind, lambda _value, number=_number: number)
+
+
+def has_length(x):
+    try:
+        len(x)
+    except TypeError:
+        return False
+    return True
+
+
+def by_pattern(x):
+    match x:
+        case float():
+            return 1
+        case np.ndarray():
+            return 2
+    return 3
+
+
+def answers(x):
+    kinds = (np.ndarray, np.generic, np.floating, float, int, numbers.Real, numbers.Integral, list)
+    abcs = (collections.abc.Iterable, collections.abc.Sized, collections.abc.Hashable)
+    return [
+        *(isinstance(x, kind) for kind in kinds + abcs),
+        *(np.isscalar(x), np.iterable(x), has_length(x), dispatched(x), by_pattern(x)),
+        *(hasattr(x, "__len__"), hasattr(x, "__iter__"), hasattr(x, "shape"), hasattr(x, "detach")),
+        getattr(x, "ndim", -1),
+    ]
+
+
+@each_transform
+@pytest.mark.parametrize("x", [X, np.array(2.0), np.float64(2), np.float32(2), 2.0, 2], ids=repr)
+def test_type_tests_give_pythons_answer(transform, x):
+    def f(x):
+        y = x / 1  # NumPy's integers become floats to be differentiated
+        seen.append([answers(value) for value in (x, 2 * x, y, -x, np.sum(y), x * X, np.zeros_like(y))])
+        return np.sum(x * 1.5)
+
+    seen = []
+    f(x)
+    with warnings.catch_warnings(action="ignore"):  # noting the answers down keeps jit from compiling
+        transform(f)(x)
+    assert seen[1] == seen[0]
+
+
+def test_an_example_under_vmap_answers_as_it_would_in_a_loop():
+    for batch in X, np.ones((3, 2)):
+        seen = []
+        ag.vmap(lambda x, whole, seen=seen: seen.append([answers(x), answers(whole)]) or x, (0, None))(
+            batch, X
+        )
+        assert seen == [[answers(batch[0]), answers(X)]]
+
+
+def inverse_or_zero(a):
+    try:
+        return 1 / (a - 2)
+    except ZeroDivisionError:
+        return 0 * a
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a * ((a > 0) + (a > 1)),
+        lambda a: a * ((2 * a + 1 > 0) - (a < 1)),
+        lambda a: a * sum([abs(a) >= 0, a == 2, a != 3]),
+        lambda a: a * (3 if (a > 0) is True else 5),
+        lambda a: a * ((np.sqrt(a) > 0) + (np.sqrt(a) > 1)),  # NumPy's booleans add as `or`
+        lambda a: a * len(str(a)) + copy.deepcopy(a),
+    ],
+)
+@each_transform
+def test_python_numbers_act_as_python_numbers(transform, f):
+    assert transform(f)(2.0) == f(2.0)
+
+
+@np.errstate(divide="ignore")
+def test_an_error_of_pythons_arithmetic_can_be_caught():
+    assert ag.value_and_grad(inverse_or_zero)(2.0) == (0, 0)
+
+
+def test_a_number_being_differentiated_is_no_key():
+    cached = functools.cache(lambda a: a * a)
+    cached(2.0)
+    for f in cached, lambda a: a * {2.0: 3}.get(a, 1):
+        with pytest.raises(TypeError, match="key"):
+            ag.grad(f)(2.0)
+
+
+def test_one_array_passed_twice_to_a_function_that_asks_which():
+    with pytest.raises(ValueError, match="twice"):
+        ag.grad(lambda a, b: np.sum(a) if a is b else 0.0)(X, X)
+    np.testing.assert_array_equal(ag.grad(lambda a, b: 0.0 if b is None else a @ b)(X, X), X)
+
+
+# Lists
+
+
+def grown(p):
+    q = p[:]
+    q += [p[0] * p[1]]
+    q.append(2.0)
+    q[0] = q.pop() * q[0]
+    return sum(q) / len(q)
+
+
+def unpacked(p):
+    match p:
+        case [first, *rest]:
+            return first * rest[-1]
+
+
+AS_LISTS = [
+    lambda p: np.sum(np.diff([0.0] + p) ** 2),
+    lambda p: sum(p + p) / len(p + [1.0]),
+    lambda p: sum(2 * p[:2]) * len(p * np.int64(3)),
+    lambda p: p[0] * (p == 1.0) + p[1] * isinstance(p, list) + p[2] * hasattr(p, "shape"),
+    lambda p: np.sum(np.exp(p)) + X @ p[:3],
+    lambda p: np.linalg.norm(p) + np.sum(np.concatenate([p, X]) * 2) + np.sum(p[:3] - X),
+    grown,
+    unpacked,
+]
+
+
+@each_transform
+@pytest.mark.parametrize("f", AS_LISTS)
+@pytest.mark.parametrize("length", [3, 1001])
+def test_a_list_means_what_it_does_in_python(transform, f, length):
+    p = np.linspace(1, 2, length).tolist()
+    assert transform(f)(p) == pytest.approx(f(p), rel=1e-12)
+
+
+@pytest.mark.parametrize("f", AS_LISTS)
+def test_the_gradient_of_a_list(f):
+    p = [1.0, 3.0, 6.0]
+    np.testing.assert_allclose(ag.grad(f)(p), finite_differences(lambda x: f(x.tolist()), p), atol=1e-7)
+
+
+@each_transform
+@pytest.mark.parametrize("kind", [list, tuple])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: np.sum(p**2),
+        lambda p: (p - 1).sum(),
+        lambda p: np.sum(0.5 * p + -p / 2),
+        lambda p: p.T @ (p[1:2] * p),
+    ],
+)
+def test_what_only_an_array_could_mean(transform, kind, f):
+    assert transform(f)(kind(X.tolist())) == pytest.approx(f(X))
+
+
+def test_a_gradient_is_a_list_unless_the_list_was_used_as_an_array():
+    assert ag.grad(lambda p: p[0][1] * p[1][0])(([1.0, 2.0], [3, 4])) == ([0, 3], [2, 0])
+    assert ag.hessian(lambda p: p[0] ** 2 * p[1])([1.0, 2.0]) == [[4, 2], [2, 0]]
+    np.testing.assert_array_equal(ag.hessian(lambda p: p @ p)([1.0, 2.0]), 2 * np.eye(2), strict=True)
+    assert type(ag.grad(lambda p: p[0] * p[1])([1.0] * 1001)) is list
+
+
+def test_a_function_of_a_list_runs_once():
+    batches, y = iter([1.0, 2.0]), np.array([5.0, 5.0])
+
+    def f(p, y):
+        y -= 1
+        return next(batches) * np.sum(p**2 * y)
+
+    np.testing.assert_array_equal(ag.grad(f)([1.0, 2.0], y), [8, 16])
+
+
+# pandas
+
+SERIES = pd.Series([1.0, 2.0, np.nan, 4.0], index=[3, 2, 1, 0])
+FRAME = pd.DataFrame({"a": [1.0, 2, 3, 5], "b": [10, 20, 60, 0]}, index=SERIES.index)
+WITH_PANDAS = [
+    lambda w, s, df: w * s.std(),
+    lambda w, s, df: (w * s).std() + np.std(w * s) + (s * w).var(ddof=0),
+    lambda w, s, df: np.sum((s - w * df["a"]) ** 2) + np.mean(np.exp(-w * s)),
+    lambda w, s, df: (w * df).sum().max() + (df * w).mean(axis=1).iloc[0] + (w * df).b.iloc[-1],
+    lambda w, s, df: ((w * df - df.mean()) ** 2)[["b", "a"]].to_numpy()[0, 0],
+    lambda w, s, df: (e := df.a - df.to_numpy() @ (w * np.ones(2))) @ e + np.linalg.norm(e[1:]),
+    lambda w, s, df: w * isinstance(w * s, pd.Series) * len(w * df) + np.sum(np.where(s > 1, w * s, 0)),
+]
+
+
+@each_transform
+@pytest.mark.parametrize("f", WITH_PANDAS)
+def test_pandas_gives_pandas_answer(transform, f):
+    expected = f(0.5, SERIES, FRAME)
+    assert transform(f)(0.5, SERIES, FRAME) == pytest.approx(expected)
+    assert transform(lambda w: f(w, SERIES, FRAME))(0.5) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("f", WITH_PANDAS)
+def test_the_gradient_through_pandas(f):
+    expected = finite_differences(lambda w: f(float(w), SERIES, FRAME), 0.5)
+    for gradient in ag.grad(f), ag.jit(ag.grad(f)):
+        assert gradient(0.5, SERIES, FRAME) == pytest.approx(expected)
+
+
+def test_a_series_is_indexed_by_label_and_can_be_differentiated():
+    assert ag.grad(lambda w: (w * SERIES)[0])(1.0) == 4
+    np.testing.assert_allclose(ag.grad(lambda s: s.var())(pd.Series(X)), [-1, 0, 1])
+    assert ag.grad(lambda w: (w * ag.stop_gradient(w * SERIES)).sum())(1.0) == 7
+
+
+@each_transform
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w, s: np.sum((w * s - s[::-1]) ** 2),
+        lambda w, s: np.sum((w * s)[1:] - (w * s)[:-1]),
+        lambda w, s: np.cumsum(w * s).iloc[-1],
+        lambda w, s: (w * s).rolling(2).mean().sum(),
+    ],
+)
+def test_what_pandas_would_do_otherwise_is_refused(transform, f):
+    with pytest.raises((TypeError, AttributeError), match="to_numpy"):
+        transform(f)(2.0, SERIES)
+
+
+# Refusals
+
+
+def swallowing(risky):
+    def f(p):
+        try:
+            return np.sum(risky(p))
+        except Exception:
+            return 1e10
+
+    return f
+
+
+@pytest.mark.parametrize(
+    "transform", [ag.grad, ag.hessian, lambda f: ag.jit(ag.grad(f)), lambda f: ag.grad(ag.checkpoint(f))]
+)
+@pytest.mark.parametrize(
+    "risky",
+    [
+        lambda p: scipy.stats.norm.logpdf(X, p[0]),
+        np.spacing,
+        lambda p: p.__setitem__(0, 1) or p,
+        lambda p: p.flat[0],
+    ],
+)
+def test_a_refusal_cannot_be_swallowed(transform, risky):
+    with pytest.raises((TypeError, RuntimeError, AttributeError), match="was caught|written to"):
+        transform(swallowing(risky))(X)
+
+
+def test_a_refusal_under_vmap_cannot_be_swallowed():
+    with pytest.raises(TypeError, match="was caught"):
+        ag.vmap(swallowing(lambda a: a if a > 1 else -a))(X)
+
+
+def test_numpys_own_errors_can_be_caught():
+    assert ag.value_and_grad(swallowing(lambda p: np.linalg.cholesky(-np.diag(p))))(X)[0] == 1e10
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.no_grad(), ag.jit])
+@pytest.mark.parametrize("penalty", [lambda params: 0, lambda params: np.sum(params[0] ** 2)])
+def test_parameters_that_are_passed_but_read_through_the_model(wrap, penalty):
+    model = nn.Linear(3, 1)
+    with pytest.raises(ValueError, match="through a model"):
+        wrap(ag.grad(lambda params: np.sum(model(X)) + penalty(params)))(model.parameters())
+
+
+def test_a_tensor_can_be_both_argument_and_constant():
+    x = Tensor(3.0, requires_grad=True)
+    assert ag.grad(lambda y: x * y)(x).item() == 3
+
+
+# Under jit, on later calls too
+
+
+def test_batches_of_a_dataframe_share_one_program(backend):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=200), "n": rng.integers(9, size=200), "label": "text"})
+
+    def f(w, df, y):
+        return ((y - w * df["x"] * df.n) ** 2).mean() + df["x"].std()
+
+    compiled = ag.jit(f)
+    for seed in range(60):  # tracing each would end in a warning, which is an error here
+        batch = frame.sample(8, random_state=seed)
+        assert compiled(0.5, batch, batch["n"]) == pytest.approx(f(0.5, batch, batch["n"]))
+    with pytest.raises(TypeError, match="to_numpy"):
+        compiled(0.5, batch, batch["n"][::-1])
+
+
+def test_a_series_and_an_array_do_not_share_a_program(backend):
+    compiled = ag.jit(lambda x: x.std())
+    assert [compiled(x) for x in (X, pd.Series(X), X)] == pytest.approx([X.std(), 1, X.std()])
+
+
+def test_source_keeps_pandas_meaning():
+    namespace = {}
+    exec(ag.source(lambda s: s.std(), pd.Series(X)), namespace)
+    assert namespace["f"](pd.Series(2 * X)) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("length", [2, 100])
+def test_a_list_argument_cannot_be_changed_under_jit(length):
+    for change in lambda p: p.append(1.0), lambda p: p.__setitem__(0, 5.0):
+        with pytest.raises(RuntimeError, match="cannot change a list"):
+            ag.jit(change)([1.0] * length)
+
+
+def test_the_integers_of_a_long_list_stay_integers():
+    def f(p):
+        return sum(p[1:][: p[0]]) * isinstance(p[0], int)
+
+    compiled = ag.jit(f)
+    for p in [2] + [0.5] * 99, [3] + [0.5] * 99, list(range(4, 104)):
+        assert compiled(p) == f(p)
+
+
+def test_is_tells_arrays_apart_on_every_call(backend):
+    def f(a, b):
+        return np.sum(a) * (1 + (a is b) + 2 * (a is X))
+
+    compiled, other = ag.jit(f), X.copy()
+    for args in [(other, X + 1), (other, other), (X, other), (other, X + 1)]:
+        assert compiled(*args) == f(*args)
