@@ -127,6 +127,12 @@ class NumberList(Wrapper):
         return getattr(ufunc, method)(*unwrapped(args), **kwargs)
 
 
+def number_list(items: Any) -> Any:
+    """The stand-in for nested lists or tuples whose numbers are Tensors already."""
+    is_sequence = type(items) in (list, tuple)
+    return NumberList(type(items), set(), type(items)(map(number_list, items))) if is_sequence else items
+
+
 def _is_pythons(name: str, kind: type, other: object) -> bool:
     """Whether Python gives this operator a meaning, for a list or tuple and `other`."""
     if name == "mul":

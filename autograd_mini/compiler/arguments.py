@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..array.inputs import as_array
-from ..array.lists import NumberList
+from ..array.lists import NumberList, number_list
 from ..array.tables import Labelled, UnreadIndex, axes_of
 from ..array.tensor import Tensor
 from ..core.op import Function
@@ -108,7 +108,7 @@ def presented(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], d
         if forms and i in forms.lists:
             args[i] = NumberList(type(forms.lists[i]), set(), packed=arg, model=forms.lists[i])
         elif number_types(arg) and any(isinstance(leaf, Tensor) for leaf in flatten(arg)[0]):
-            args[i] = _number_list(arg)
+            args[i] = number_list(arg)
     return args, both[1]
 
 
@@ -121,11 +121,6 @@ def _with_labels(tree: Any, path: tuple[Any, ...], axes: tuple[Any, ...]) -> Any
         for key in keys or range(len(tree))
     ]
     return container(type(tree), keys, items)
-
-
-def _number_list(items: Any) -> Any:
-    is_sequence = type(items) in (list, tuple)
-    return NumberList(type(items), set(), type(items)(map(_number_list, items))) if is_sequence else items
 
 
 def arrays_told_apart(f: Function) -> list[Any] | None:
