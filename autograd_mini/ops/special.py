@@ -1,15 +1,20 @@
 """The ufuncs of `scipy.special`. This file loads only after the user has imported them."""
 
+import inspect
 import math
+from types import SimpleNamespace
 
 import numpy as np
-from scipy import special as sp
+import scipy.special
 
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply
 from .basic import elementwise
-from .declare import not_offered
+from .declare import Composite, not_offered
 from .elementwise import keep
+
+# With SCIPY_ARRAY_API=1, SciPy hides its ufuncs in wrappers that refuse Tensors.
+sp = SimpleNamespace(**{name: inspect.unwrap(getattr(scipy.special, name)) for name in scipy.special.__all__})
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
@@ -29,7 +34,7 @@ def _rgamma_vjp(g: Value, y: Value, x: Value) -> Value:
     """The reflection formula avoids the 0 × inf of -y ψ(x) at the poles of gamma."""
     left = x.real < 0.5
     reflected = sp.gamma(np.where(left, 1 - x, 1)) * np.cos(math.pi * keep(x, left))
-    return g * (keep(reflected, left) - y * sp.psi(np.where(left, 1 - x, x)))
+    return g * (keep(reflected, left) - y * sp.psi(np.where(left, 1 - x, np.where(y == 0, 1, x))))
 
 
 elementwise(sp.psi, _psi_vjp)
@@ -50,21 +55,52 @@ elementwise(
 )
 
 
+# The densities below take a power xᵖ into the exponent, where it cannot overflow. At x = 0 it stays a power,
+# because its slopes there are finite but those of its log are not.
+
+
+def _power_if_zero(x: Value, p: Value) -> Value:
+    return np.where(x == 0, x, 1) ** p
+
+
 def _gamma_density(a: Value, x: Value) -> Value:
-    return np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
+    log_x = np.log(np.where((x == 0) | (x == np.inf), 1, x))
+    return _power_if_zero(x, a - 1) * np.exp((a - 1) * log_x - x - sp.gammaln(a))
 
 
 def _beta_density(a: Value, b: Value, x: Value) -> Value:
-    return np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b))
+    exponent = (a - 1) * np.log(np.where(x == 0, 1, x)) + (b - 1) * np.log1p(-keep(x, x != 1))
+    # At a high-order zero, the other factor may overflow, and does not matter.
+    matters = ((x != 0) | (a < 20)) & ((x != 1) | (b < 20))
+    at_ends = _power_if_zero(x, a - 1) * _power_if_zero(1 - x, b - 1)
+    return at_ends * np.exp(keep(exponent - sp.betaln(a, b), matters))
 
 
-elementwise(sp.gammainc, not_offered("gammainc by a"), lambda g, _y, a, x: g * _gamma_density(a, x))
-elementwise(sp.gammaincc, not_offered("gammaincc by a"), lambda g, _y, a, x: -g * _gamma_density(a, x))
-elementwise(
-    sp.betainc,
-    not_offered("betainc by a"),
-    not_offered("betainc by b"),
-    lambda g, _y, a, b, x: g * _beta_density(a, b, x),
+def _incomplete(ufunc: np.ufunc, by_limit: Function) -> None:
+    """Declare an integral of a density up to, or on from, its last argument."""
+
+    def by_shape(*_args: Value) -> Value:
+        raise NotImplementedError(
+            f"To differentiate {ufunc.__name__} by a shape parameter, import it from autograd_mini.scipy.special."
+        )
+
+    elementwise(ufunc, *[by_shape] * (ufunc.nin - 1), by_limit)
+
+
+_incomplete(sp.gammainc, lambda g, _y, a, x: g * _gamma_density(a, x))
+_incomplete(sp.gammaincc, lambda g, _y, a, x: -g * _gamma_density(a, x))
+_incomplete(sp.betainc, lambda g, _y, a, b, x: g * _beta_density(a, b, x))
+_incomplete(sp.betaincc, lambda g, _y, a, b, x: -g * _beta_density(a, b, x))
+
+
+def _bell_forward(x: Value, rate: float) -> Value:
+    with np.errstate(over="ignore"):
+        return np.exp(x * x * -rate)
+
+
+# exp(−rate x²). Where that is 0 so are all its derivatives, even if x is infinite.
+_bell = Composite(
+    "bell", Kind.ELEMENTWISE, _bell_forward, (lambda g, y, x, rate: g * y * keep(x, y != 0) * (-2 * rate),)
 )
 
 
@@ -78,24 +114,35 @@ def _erfcx_vjp(g: Value, y: Value, x: Value) -> Value:
 
 
 def _normal_density(x: Value) -> Value:
-    return np.exp(x * x * -0.5) / (_ROOT_2 * _ROOT_PI)
+    return apply(_bell, x, rate=0.5) / (_ROOT_2 * _ROOT_PI)
 
 
-def _log_ndtr_vjp(g: Value, y: Value, x: Value) -> Value:
-    """Density over probability. On the left both underflow, and erfcx is their ratio."""
-    right = x.real > 0
-    ratio = _ROOT_2 / _ROOT_PI / sp.erfcx(keep(x, ~right) / -_ROOT_2)
-    return g * np.where(right, _normal_density(keep(x, right)) * np.exp(-keep(y, right)), ratio)
+def _density_over_ndtr(x: Value) -> Value:
+    """On the left both underflow, and erfcx is their ratio."""
+    with np.errstate(divide="ignore"):
+        return _ROOT_2 / _ROOT_PI / sp.erfcx(x / -_ROOT_2)
 
 
-elementwise(sp.erf, lambda g, _y, x: g * np.exp(-(x * x)) * (2 / _ROOT_PI))
-elementwise(sp.erfc, lambda g, _y, x: g * np.exp(-(x * x)) * (-2 / _ROOT_PI))
+def _density_over_ndtr_vjp(g: Value, y: Value, x: Value) -> Value:
+    """−y (x + y). Far to the left that sum cancels, and a continued fraction gives what is left of it."""
+    far = x.real < -17
+    distance = fraction = np.where(x.real < -1e9, 1e9, np.where(far, -x, 17))  # by 10⁹ it has reached −1
+    for k in range(10, 1, -1):
+        fraction = distance + k / fraction
+    near = keep(y, ~far)
+    return -g * np.where(far, (distance + 1 / fraction) / fraction, near * (keep(x, near != 0) + near))
+
+
+_log_ndtr_slope = Composite("log_ndtr_slope", Kind.ELEMENTWISE, _density_over_ndtr, (_density_over_ndtr_vjp,))
+
+elementwise(sp.erf, lambda g, _y, x: g * apply(_bell, x, rate=1.0) * (2 / _ROOT_PI))
+elementwise(sp.erfc, lambda g, _y, x: g * apply(_bell, x, rate=1.0) * (-2 / _ROOT_PI))
 elementwise(sp.erfcx, _erfcx_vjp)
 elementwise(sp.erfinv, lambda g, y, _x: g * np.exp(y * y) * (_ROOT_PI / 2))
 elementwise(sp.erfcinv, lambda g, y, _x: g * np.exp(y * y) * (-_ROOT_PI / 2))
 elementwise(sp.ndtr, lambda g, _y, x: g * _normal_density(x))
 elementwise(sp.ndtri, lambda g, y, _x: g / _normal_density(y))
-elementwise(sp.log_ndtr, _log_ndtr_vjp)
+elementwise(sp.log_ndtr, lambda g, _y, x: g * apply(_log_ndtr_slope, x))
 elementwise(sp.expit, lambda g, y, x: g * y * sp.expit(-x))  # 1 - y would lose the right tail
 elementwise(sp.log_expit, lambda g, _y, x: g * sp.expit(-x))
 elementwise(sp.logit, lambda g, _y, x: g / (x * (1 - x)))
@@ -116,6 +163,25 @@ elementwise(
     sp.xlog1py, lambda g, _out, _x, y: g * np.log1p(y), lambda g, _out, x, y: g * apply(_ratio, x, 1 + y)
 )
 elementwise(sp.entr, lambda g, _y, x: -g * (1 + np.log(x)))
+elementwise(
+    sp.rel_entr,
+    lambda g, _out, x, y: g * (1 + np.log(x) - np.log(y)),
+    lambda g, _out, x, y: -g * apply(_ratio, x, y),
+)
+elementwise(sp.log1p, lambda g, _y, x: g / (1 + x))
+elementwise(sp.expm1, lambda g, _y, x: g * np.exp(x))
+
+
+def _boxcox_by_power(g: Value, y: Value, x: Value, power: Value) -> Value:
+    """(xᵖ log x − y) / p. That cancels where u = p log x is small, and there it is log²x Σ (n + 1)uⁿ / (n + 2)!."""
+    log_x = np.log(np.where((x == 0) & (power > 0), 1, x))
+    u = power * log_x
+    small = (np.abs(u) < 0.1) & (x != 0)
+    series = np.polyval([(n + 1) / math.factorial(n + 2) for n in range(10, -1, -1)], keep(u, small))
+    return g * np.where(small, log_x * log_x * series, (np.exp(u) * log_x - y) / np.where(small, 1, power))
+
+
+elementwise(sp.boxcox, lambda g, _y, x, power: g * x ** (power - 1.0), _boxcox_by_power)
 
 
 def _first_order_slope(y: Value, x: Value, zeroth: Value, general: Function, sign: int) -> Value:

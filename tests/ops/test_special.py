@@ -88,10 +88,38 @@ def derivative(f, order=1):
         (lambda x: sp.gammainc(1, x), 0.0, [1, -1]),
         (lambda x: sp.betainc(1, 3, x), 0.0, [3, -6]),
         (lambda x: sp.betainc(2, 1, x), 1.0, [2, 2]),
+        (lambda x: sp.gammainc(2.0, x), 0.0, [0, 1, -2]),
+        (lambda x: sp.gammaincc(3, x), 0.0, [0, 0, -1]),
+        (lambda x: sp.betainc(2, 2, x), 0.0, [0, 6, -12]),
+        (lambda x: sp.betaincc(2, 2, x), 1.0, [0, 6, 12]),
+        (lambda x: sp.betainc(2000, 2000, x), 1.0, [0, 0]),
+        (lambda power: sp.boxcox(math.e, power), 0.0, [1 / 2, 1 / 3, 1 / 4]),
+        (lambda power: sp.boxcox(0.0, power), 2.0, [1 / 4, -1 / 4]),
+        (lambda y: sp.rel_entr(0.0, y), 0.0, [0, 0]),
     ],
 )
 def test_special_functions_at_their_edges(f, x, slopes):
     assert_allclose([derivative(f, n + 1)(x) for n in range(len(slopes))], slopes, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("far", [np.inf, 1e200])
+def test_flat_ends_have_no_slope_and_no_curvature(far, backend):
+    def f(x):
+        both_ways = sp.ndtr(x) + sp.erf(x) + 2 * sp.erfc(x) + sp.expit(x)
+        right = sp.log_ndtr(x[1]) + sp.gammainc(2.0, x[1]) + sp.gammaincc(0.5, x[1]) + sp.rgamma(x[1])
+        return np.sum(both_ways) + right
+
+    for derivative in ag.grad(f), ag.hessian(f):
+        assert not derivative(np.array([-far, far])).any()
+        with np.errstate(all="ignore"):
+            assert not ag.jit(derivative)(np.array([-far, far])).any()
+
+
+@pytest.mark.parametrize("x", [-np.inf, -1e200])
+def test_log_ndtr_ends_as_a_parabola(x):
+    assert derivative(sp.log_ndtr)(x) == pytest.approx(-x)
+    assert derivative(sp.log_ndtr, 2)(x) == pytest.approx(-1)
 
 
 def test_edges_under_jit(backend):
@@ -103,7 +131,7 @@ def test_edges_under_jit(backend):
     assert_allclose(compiled(np.array([-1e8, -3, 0, 0])), [1e8, -6, 0.5, 0])
 
 
-@pytest.mark.parametrize("name", ["jv", "yn", "iv", "ive", "gammainc", "gammaincc"])
+@pytest.mark.parametrize("name", ["jv", "yn", "iv", "ive"])
 def test_a_derivative_that_is_not_offered_is_named(name):
     with pytest.raises(NotImplementedError, match=f"{name} by"):
         ag.grad(getattr(sp, name))(2.0, 1.0)

@@ -14,7 +14,9 @@ record([sp.gamma, sp.gammaln, sp.psi], lambda d: between(*d.one((0.3, 4), (-1.8,
 record([sp.rgamma, sp.gammasgn], between(-3, 3))
 record([sp.loggamma, sp.y0, sp.y1, sp.k0, sp.k1, sp.entr], between(0.3, 4))
 record([sp.erfinv, sp.erfcinv, sp.ndtri, sp.logit], between(0.1, 0.9))
-record([sp.beta, sp.betaln], lambda d: call(*d.arrays(2, 0.3, 4)))
+record([sp.log1p, sp.expm1], between(-0.5, 3, complex=True), label="scipy")
+record(sp.boxcox, lambda d: call(d.array(None, 0.3, 4), d.array((), *d.one((-2, 2), (-0.01, 0.01)))))
+record([sp.beta, sp.betaln, sp.rel_entr], lambda d: call(*d.arrays(2, 0.3, 4)))
 record([sp.xlogy, sp.xlog1py], lambda d: call(*d.arrays(2, 0.3, 4, complex=True)))
 
 
@@ -29,7 +31,8 @@ def positive(d, complex=False):
 
 record([sp.gammainc, sp.gammaincc], lambda d: call(parameter(d, 0.5, 3.2, 1), positive(d)))
 record(
-    sp.betainc, lambda d: call(parameter(d, 0.5, 3.2, 1), d.one(2.5, 1), d.array(None, 0.1, 0.9, max_dims=2))
+    [sp.betainc, sp.betaincc],
+    lambda d: call(parameter(d, 0.5, 3.2, 1), d.one(2.5, 1), d.array(None, 0.1, 0.9, max_dims=2)),
 )
 record([sp.jv, sp.yv, sp.iv, sp.ive, sp.kv], lambda d: call(parameter(d, 0.0, 1.5, 2, -1), positive(d, True)))
 record(sp.yn, lambda d: call(parameter(d, 0, 2, -1), positive(d)))
