@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import extend as extend
     from . import manual as manual
     from . import nn as nn
+    from . import numpy as numpy
     from . import optim as optim
     from . import scipy as scipy
     from . import testing as testing
@@ -66,7 +67,7 @@ _LAZY = {
 if not TYPE_CHECKING:  # so that editors still flag a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name in ("nn", "optim", "manual", "testing", "distributed", "extend", "scipy"):
+        if name in ("nn", "optim", "manual", "testing", "distributed", "extend", "numpy", "scipy"):
             return importlib.import_module(f".{name}", __name__)
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

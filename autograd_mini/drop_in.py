@@ -17,7 +17,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import Tensor
+from .extend import Wrapper
 
 Function: TypeAlias = Callable[..., Any]
 Value: TypeAlias = Any
@@ -63,7 +66,11 @@ def replaces(original: Function) -> Callable[[Function], Function]:
 
 def restricted(original: Function, ours: Function) -> Function:
     """`ours`, called as `original` is. An option that `ours` does not name raises, unless it has its default."""
-    signature, supported = inspect.signature(original), inspect.signature(ours).parameters
+    # A ufunc has no signature before NumPy 2.4. Its inputs are positional.
+    signature = inspect.signature(
+        (lambda *args, **kwargs: None) if isinstance(original, np.ufunc) else original
+    )
+    supported = inspect.signature(ours).parameters
     kinds = {parameter.kind for parameter in supported.values()}
 
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -90,14 +97,15 @@ def unsupported(function_name: str, option: str) -> NotImplementedError:
 
 
 def holds_tensor(value: object) -> bool:
-    """Whether `value` is a Tensor, or a list, tuple or dict with one somewhere inside."""
-    if isinstance(value, list | tuple | dict):
-        return any(map(holds_tensor, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Tensor)
+    """Whether `value` is a Tensor, or a container with one somewhere inside."""
+    if isinstance(value, Tensor | Wrapper):
+        return True
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return not {float, int}.issuperset(map(type, items)) and any(map(holds_tensor, items))
 
 
 def _is_default(value: object, default: object) -> bool:
-    return value is default or (isinstance(value, int | float | str) and value == default)
+    return value is default or (type(value) in (bool, int, float, str) and value == default)
 
 
 class _UnportedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -5,6 +5,7 @@ docs/architecture.md shows them in use.
 
 from numpy.typing import ArrayLike
 
+from .array.inputs import Wrapper
 from .array.layers import ancestors
 from .array.modes import using
 from .array.refusals import ConversionError, attempt, in_transform
@@ -31,6 +32,7 @@ __all__ = [
     "Kind",
     "Op",
     "ToldWhatIsWanted",
+    "Wrapper",
     "apply",
     "array",
     "assignable",

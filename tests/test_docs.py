@@ -33,6 +33,8 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 
 
 def test_docstrings():
-    results = [doctest.testmod(module) for module in MODULES]
+    # The drop-in namespaces carry NumPy's and SciPy's own docstrings.
+    ours = [module for module in MODULES if module.__name__.split(".")[1] not in ("numpy", "scipy")]
+    results = [doctest.testmod(module) for module in ours]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0

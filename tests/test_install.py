@@ -40,6 +40,7 @@ EXTRAS = {
     "io": "ag.nn.save(ag.nn.Linear(1, 1), 'model.safetensors')",
     "draw": "ag.draw(ag.Tensor(1.0, requires_grad=True) * 2)",
     "dask": "ag.distributed.value_and_grad(abs, [(1.0,)], None)",
+    "scipy": "ag.scipy",
 }
 
 TYPES = """
