@@ -11,12 +11,13 @@ import numpy as np
 
 from ..array.gradients import conjugate
 from ..array.layers import peek
+from ..array.lists import number_list
 from ..array.tensor import Tensor
 from ..core.graph import Shares, backpropagate
 from ..core.modes import Apply, Pull
 from ..core.op import Value
 from ..extend import ConversionError, Mode, Node, Op, dense, flatten, node_of, paths, unflatten, using
-from ..transforms.trees import lists_or_arrays
+from ..transforms.arguments import number_types
 
 _PACKAGE = __name__.split(".")[0]
 
@@ -30,7 +31,7 @@ class Passes(Mode):
         self.arguments: dict[Node, list[Value]] = {}  # of the op that made the node
         self.names: dict[Node | int, str] = {}  # a constant goes by its id
         self._frames: dict[FrameType, None] = {}
-        self.output = lists_or_arrays(lambda args: self._forward(f, args), args)
+        self.output = self._forward(f, args)
         self._read_names()
         if root := self._note(self.output):
             self._backward(root)
@@ -49,8 +50,12 @@ class Passes(Mode):
                 for i, (x, name) in enumerate(zip(leaves, names))
             ]
             self.names |= {node: name for x, name in zip(given, names) if (node := node_of(x))}
+            shown = [
+                number_list(x) if number_types(arg) else x
+                for x, arg in zip(unflatten(structure, given), args)
+            ]
             with using(self):
-                return f(*unflatten(structure, given))
+                return f(*shown)
 
         for is_variable in (lambda x: type(x) is int or _kind(x) in "fc", lambda x: _kind(x) in "fc"):
             with contextlib.suppress(ConversionError, TypeError, IndexError):
