@@ -4,12 +4,14 @@ import numpy as np
 
 from ..core.op import OPS, Function, Kind, Value
 from ..ops.basic import ADD, DIVIDE, MULTIPLY
-from ..ops.indexing import OVERWRITE
+from ..ops.elementwise import CAST, KEEP, WHERE
+from ..ops.indexing import ASSIGN, OVERWRITE, SCATTER
 from ..ops.several import Bundle
+from ..ops.shapes import CONCATENATE
 from .program import Program, Var
 from .script import Script, row
 
-_MAKERS = ("keep", "where", "astype", "concatenate", "scatter", "assign")
+_MAKERS = (KEEP, WHERE, CAST, CONCATENATE, SCATTER, ASSIGN)
 
 
 def call(script: Script, step: Var, args: list[str]) -> str:
@@ -28,7 +30,7 @@ def makes_an_array(step: Var) -> bool:
     """Whether the result is surely a new ndarray, not a scalar or a view of something else."""
     if not step.op or not step.shape:
         return False
-    return step.op in OPS.values() or step.op.kind is Kind.REDUCTION or step.opname in _MAKERS
+    return step.op in OPS.values() or step.op.kind is Kind.REDUCTION or step.op in _MAKERS
 
 
 def _as_traced(value: Value, step: Var) -> Value:

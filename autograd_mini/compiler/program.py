@@ -11,6 +11,7 @@ from ..array.scopes import Placeholder
 from ..core.graph import Layer
 from ..core.op import Kind, Op, Shape, Value
 from ..ops.indexing import ASSIGN
+from ..ops.several import Bundle
 from ..transforms.custom import UserOp
 
 
@@ -106,8 +107,9 @@ class Program(NamedTuple):
         earlier steps that read it results of their own, not views.
         """
         last_reader = {arg: step for step in self.steps for arg in step.args}
-        # A user's op may hold on to its arguments.
-        kept = {*self.outputs, *(arg for s in self.steps if isinstance(s.op, UserOp) for arg in s.args)}
+        # A user's op may hold on to its arguments, and so may a bundle of several results.
+        holders = [step for step in self.steps if isinstance(step.op, UserOp) or step.dtype == Bundle.dtype]
+        kept = {*self.outputs, *(arg for step in holders for arg in step.args)}
         return {
             step
             for x, step in last_reader.items()

@@ -11,15 +11,29 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import OPS, Kind, Op, Shape
-from ..ops.basic import BROADCAST_TO
-from ..ops.elementwise import CAST
-from ..ops.indexing import ASSIGN, INDEX, pieces_of
+from ..core.op import Kind, Op, Shape
+from ..ops.basic import (
+    ADD,
+    BROADCAST_TO,
+    DIVIDE,
+    EXP,
+    LOG,
+    MATMUL,
+    MULTIPLY,
+    NEGATIVE,
+    SUBTRACT,
+    SUM,
+    TRANSPOSE,
+)
+from ..ops.elementwise import CAST, COPY, KEEP, POSITIVE, POWER, WHERE
+from ..ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
+from ..ops.reductions import MAX
 from ..ops.several import Bundle
+from ..ops.shapes import RESHAPE
 from .program import Program, Var
 
 Rule = Callable[["Builder", Var], Var | None]
-RULES: dict[str | None, list[Rule]] = {}
+RULES: dict[Op | None, list[Rule]] = {}
 MAX_DEPTH = 16
 """How deep rules may set off further rules. Following a long chain back would overflow Python's stack."""
 
@@ -81,21 +95,21 @@ class Builder:
         return self.known[key]
 
     def rewritten(self, var: Var) -> Var | None:
-        for rule in RULES.get(var.opname, ()):
+        for rule in RULES.get(var.op, ()):
             if (simpler := rule(self, var)) is not None:
                 return simpler
         return _elementwise(self, var) if var.op and var.op.kind is Kind.ELEMENTWISE else None
 
     def key(self, op: Op, args: list[Var], kwargs: dict[str, Any]) -> Any:
-        commutes = op is OPS[np.add] or op is OPS[np.multiply]
+        commutes = op in (ADD, MULTIPLY)
         return (
             op,
             frozenset(args) if commutes else tuple(args),
             _hashable(tuple(kwargs.items())) if kwargs else (),
         )
 
-    def ufunc(self, ufunc: np.ufunc, like: Var, *args: Var) -> Var:
-        return self.add(OPS[ufunc], list(args), like, _common_shape(args))
+    def elementwise(self, op: Op, like: Var, *args: Var) -> Var:
+        return self.add(op, list(args), like, _common_shape(args))
 
     def broadcast(self, var: Var, shape: Shape) -> Var:
         if var.shape == shape:
@@ -134,12 +148,10 @@ def _elementwise(b: Builder, var: Var) -> Var | None:
     """Fold constants, and broadcast after an elementwise op instead of before it."""
     assert var.op
     # A boolean's square has one dtype for arrays and another for scalars.
-    is_quirky = var.opname == "power" and var.args[0].dtype == bool
-    if not is_quirky and any(arg.opname == "broadcast_to" for arg in var.args):
+    is_quirky = var.op is POWER and var.args[0].dtype == bool
+    if not is_quirky and any(arg.op is BROADCAST_TO for arg in var.args):
         args = [
-            b.as_result(a.args[0], Var(a.layer, a.args[0].shape, a.dtype))
-            if a.opname == "broadcast_to"
-            else a
+            b.as_result(a.args[0], Var(a.layer, a.args[0].shape, a.dtype)) if a.op is BROADCAST_TO else a
             for a in var.args
         ]
         return b.broadcast(b.add(var.op, args, var, _common_shape(args), **var.kwargs), var.shape)
@@ -149,10 +161,10 @@ def _elementwise(b: Builder, var: Var) -> Var | None:
     return None
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
+def rule(*ops: Op) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
-        for name in names:
-            RULES.setdefault(name, []).append(function)
+        for op in ops:
+            RULES.setdefault(op, []).append(function)
         return function
 
     return register
@@ -170,7 +182,7 @@ def _same_float(var: Var, *others: Var) -> bool:
 
 def _scaled(var: Var) -> tuple[Var, Var] | None:
     """(s, x) if `var` is a scalar s times x."""
-    if var.opname == "multiply":
+    if var.op is MULTIPLY:
         for scale, rest in (var.args, var.args[::-1]):
             if not scale.shape and (rest.shape or scale.value is not None) and _same_float(var, rest):
                 return scale, rest
@@ -186,44 +198,44 @@ def _merged_scale(outer: Var, inner: Var, var: Var) -> float | None:
     return float(outer.value) * float(inner.value) if is_exact and 1e-4 < a < 1e4 and 1e-4 < b < 1e4 else None
 
 
-@rule("copy", "positive")
+@rule(COPY, POSITIVE)
 def _identity(b: Builder, var: Var) -> Var | None:
     return b.as_result(var.args[0], var)
 
 
-@rule("astype", "reshape", "broadcast_to")
+@rule(CAST, RESHAPE, BROADCAST_TO)
 def _no_change(b: Builder, var: Var) -> Var | None:
     (x,) = var.args
     if x.shape == var.shape and x.dtype == var.dtype and not x.weak:
         return x
-    if x.opname == var.opname != "astype":
+    if x.op is var.op is not CAST:
         return b.add(var.op, [x.args[0]], var, **var.kwargs)
     return None
 
 
-@rule("reshape", "transpose", "index")
+@rule(RESHAPE, TRANSPOSE, INDEX)
 def _rearranged_scalar(b: Builder, var: Var) -> Var | None:
     x = var.args[0]
-    if len(var.args) == 1 and x.opname == "broadcast_to" and not x.args[0].shape:
+    if len(var.args) == 1 and x.op is BROADCAST_TO and not x.args[0].shape:
         return b.as_result(x.args[0], var)
     return None
 
 
-@rule("transpose")
+@rule(TRANSPOSE)
 def _transposes(b: Builder, var: Var) -> Var | None:
     (x,), axes = var.args, var.kwargs["axes"]
     if axes == tuple(range(len(axes))):
         return x
-    if x.opname == "transpose":
+    if x.op is TRANSPOSE:
         return b.add(var.op, [x.args[0]], var, axes=tuple(x.kwargs["axes"][i] for i in axes))
-    if x.opname == "matmul" and x not in b.shared and all(arg.ndim == 2 for arg in x.args):  # (AB)ᵀ = BᵀAᵀ
+    if x.op is MATMUL and x not in b.shared and all(arg.ndim == 2 for arg in x.args):  # (AB)ᵀ = BᵀAᵀ
         return b.add(x.op, [b.add(var.op, [a], a, a.shape[::-1], axes=axes) for a in x.args[::-1]], var)
-    if (scaled := _scaled(x)) is not None and (b.move_scales or scaled[1].opname == "transpose"):
-        return b.ufunc(np.multiply, var, scaled[0], b.add(var.op, [scaled[1]], var, axes=axes))
+    if (scaled := _scaled(x)) is not None and (b.move_scales or scaled[1].op is TRANSPOSE):
+        return b.elementwise(MULTIPLY, var, scaled[0], b.add(var.op, [scaled[1]], var, axes=axes))
     return None
 
 
-@rule("sum")
+@rule(SUM)
 def _sum_of_one(b: Builder, var: Var) -> Var | None:
     return b.as_result(var.args[0], var) if var.args[0].shape == var.shape else None
 
@@ -232,44 +244,40 @@ def _changes_a_zero(var: Var, zero: Any) -> bool:
     """−0 + 0 is 0, which 1 / x, arctan2 and a complex square root can tell from −0."""
     if var.dtype.kind != "f":
         return var.dtype.kind == "c"
-    return (math.copysign(1, zero) > 0) == (var.opname == "add")
+    return (math.copysign(1, zero) > 0) == (var.op is ADD)
 
 
-@rule("add", "subtract")
+@rule(ADD, SUBTRACT)
 def _sums(b: Builder, var: Var) -> Var | None:
     x, y = var.args
-    adding = var.opname == "add"
+    adding = var.op is ADD
     for rest, zero in [(x, y), (y, x)][: 1 + adding]:
         if number(zero) == 0 and not (b.signed_zeros and _changes_a_zero(var, zero.value)):
             return b.as_result(rest, var)
-    if y.opname == "negative" and _same_float(var, y):
-        return b.ufunc(np.subtract if adding else np.add, var, x, y.args[0])
-    if adding and x.opname == "negative" and _same_float(var, x):
-        return b.ufunc(np.subtract, var, y, x.args[0])
+    if y.op is NEGATIVE and _same_float(var, y):
+        return b.elementwise(SUBTRACT if adding else ADD, var, x, y.args[0])
+    if adding and x.op is NEGATIVE and _same_float(var, x):
+        return b.elementwise(SUBTRACT, var, y, x.args[0])
     if adding and x is y and _same_float(var, x):
-        return b.ufunc(np.multiply, var, b.constant(var, 2), x)
+        return b.elementwise(MULTIPLY, var, b.constant(var, 2), x)
     return None
 
 
-@rule("add")
+@rule(ADD)
 def _update_of_a_few_entries(b: Builder, var: Var) -> Var | None:
     """The gradient of a loop of writes adds to one row at a time. As writes too, those can be done in place."""
     for x, sparse in (var.args, var.args[::-1]):
-        if (
-            x.op is ASSIGN
-            and sparse.opname == "scatter"
-            and (x.shape, x.dtype) == (sparse.shape, sparse.dtype)
-        ):
+        if x.op is ASSIGN and sparse.op is SCATTER and (x.shape, x.dtype) == (sparse.shape, sparse.dtype):
             pieces = pieces_of(sparse.args, sparse.kwargs["keys"])
             if all(key is not None for _, key, _ in pieces) and 8 * sum(p.size for p in sparse.args) < x.size:
                 for piece, key, _ in pieces:
                     old = b.add(INDEX, [x], var, piece.shape, key=key)
-                    x = b.add(ASSIGN, [x, b.ufunc(np.add, var, old, piece)], var, key=key)
+                    x = b.add(ASSIGN, [x, b.elementwise(ADD, var, old, piece)], var, key=key)
                 return x
     return None
 
 
-@rule("multiply")
+@rule(MULTIPLY)
 def _products(b: Builder, var: Var) -> Var | None:
     if var.dtype.kind != "f":
         return None
@@ -277,63 +285,63 @@ def _products(b: Builder, var: Var) -> Var | None:
         if number(x) == 1:
             return b.as_result(y, var)
         if number(x) == -1 and _same_float(var, y):
-            return b.ufunc(np.negative, var, y)
-        if x.opname == "negative" and _same_float(var, x):
-            return b.ufunc(np.negative, var, b.ufunc(np.multiply, var, x.args[0], y))
+            return b.elementwise(NEGATIVE, var, y)
+        if x.op is NEGATIVE and _same_float(var, x):
+            return b.elementwise(NEGATIVE, var, b.elementwise(MULTIPLY, var, x.args[0], y))
         inner = _scaled(y) if _same_float(var, y) else None
         if inner and (factor := _merged_scale(x, inner[0], var)) is not None:
-            return b.ufunc(np.multiply, var, b.constant(var, factor), inner[1])
+            return b.elementwise(MULTIPLY, var, b.constant(var, factor), inner[1])
     return None
 
 
-@rule("divide", "power")
+@rule(DIVIDE, POWER)
 def _by_one(b: Builder, var: Var) -> Var | None:
     x, y = var.args
-    if number(y) == -1 and var.opname == "divide" and _same_float(var, x):
-        return b.ufunc(np.negative, var, x)
+    if number(y) == -1 and var.op is DIVIDE and _same_float(var, x):
+        return b.elementwise(NEGATIVE, var, x)
     return b.as_result(x, var) if number(y) == 1 and var.dtype.kind == "f" else None
 
 
-@rule("negative")
+@rule(NEGATIVE)
 def _double_negative(b: Builder, var: Var) -> Var | None:
-    return var.args[0].args[0] if var.args[0].opname == "negative" else None
+    return var.args[0].args[0] if var.args[0].op is NEGATIVE else None
 
 
-@rule("where", "keep")
+@rule(WHERE, KEEP)
 def _known_choice(b: Builder, var: Var) -> Var | None:
-    condition, *choices = var.args if var.opname == "where" else var.args[::-1]
+    condition, *choices = var.args if var.op is WHERE else var.args[::-1]
     if number(condition) is None:
         return None
     return b.as_result(choices[0] if condition.value else [*choices, b.constant(var, 0)][1], var)
 
 
-@rule("matmul")
+@rule(MATMUL)
 def _product_with_a_number(b: Builder, var: Var) -> Var | None:
     """A constant 1×1 matrix, such as the seed of eᵀe, only scales the other."""
     for x, y in (var.args, var.args[::-1]):
         if x.shape == (1, 1) and x.value is not None and y.ndim == 2 and _same_float(var, x, y):
-            return b.ufunc(np.multiply, var, b.constant(var, x.value[0, 0]), y)
+            return b.elementwise(MULTIPLY, var, b.constant(var, x.value[0, 0]), y)
     return None
 
 
-@rule("matmul")
+@rule(MATMUL)
 def _sign_after_product(b: Builder, var: Var) -> Var | None:
     """Negate the result of a product where that is less work than negating an operand."""
     for place, x in enumerate(var.args if b.move_scales else ()):
-        if x.opname == "negative" and _same_float(var, x) and x.size > var.size:
+        if x.op is NEGATIVE and _same_float(var, x) and x.size > var.size:
             product = b.add(var.op, [x.args[0] if i == place else arg for i, arg in enumerate(var.args)], var)
-            return b.ufunc(np.negative, var, product)
+            return b.elementwise(NEGATIVE, var, product)
     return None
 
 
-@rule("exp")
+@rule(EXP)
 def _softmax_from_its_log(b: Builder, var: Var) -> Var | None:
     """exp(z − log Σeᶻ) is eᶻ / Σeᶻ, whose parts are already there. With z = x − max x, neither overflows."""
     (x,) = var.args
-    if x.opname == "subtract" and x.args[1].opname == "log" and (total := x.args[1].args[0]).opname == "sum":
+    if x.op is SUBTRACT and x.args[1].op is LOG and (total := x.args[1].args[0]).op is SUM:
         e = total.args[0]
-        if e.opname == "exp" and e.args[0] is x.args[0] and total.kwargs["keepdims"]:
+        if e.op is EXP and e.args[0] is x.args[0] and total.kwargs["keepdims"]:
             z, top = x.args[0], x.args[0].args[-1:]
-            if z.opname == "subtract" and top[0].opname == "max" and top[0].args[0] is z.args[0]:
-                return b.ufunc(np.divide, var, e, total) if top[0].kwargs == total.kwargs else None
+            if z.op is SUBTRACT and top[0].op is MAX and top[0].args[0] is z.args[0]:
+                return b.elementwise(DIVIDE, var, e, total) if top[0].kwargs == total.kwargs else None
     return None

@@ -75,7 +75,7 @@ def distance(a, b):
 
 def rounded(step, args, ulps, rng):
     """One step's result, off by up to `ulps` units of its own rounding error."""
-    name, out = step.opname, step.op.forward(*args, **step.kwargs)
+    name, out = step.op.name, step.op.forward(*args, **step.kwargs)
     moves_only = step.op.kind is Kind.REARRANGEMENT and name != "scatter"
     if step.dtype.kind not in "fc" or step.weak or name in EXACT or moves_only:
         return out

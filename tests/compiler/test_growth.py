@@ -117,6 +117,7 @@ class TestWrites:
                     lambda y, i: (y @ x)[i],
                     lambda y, i: y.max(0),
                     lambda y, i: np.sort(y)[i],
+                    lambda y, i: np.linalg.slogdet(y)[0] * x[i],
                 ]
                 seen.append(reads[rng.integers(len(reads))](y, i))
                 product = y @ x if rng.random() < 0.2 else None

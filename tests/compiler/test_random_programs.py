@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autograd_mini.compiler import simplify
+from autograd_mini.ops.basic import ADD, SUBTRACT
 
 PROGRAMS_AN_EXAMPLE = 3
 
@@ -27,9 +28,9 @@ def test_a_seed_always_gives_the_same_program_and_data():
 
 def test_a_broken_rewrite_is_caught(monkeypatch):
     def as_addition(builder, var):
-        return builder.ufunc(np.add, var, *var.args)
+        return builder.elementwise(ADD, var, *var.args)
 
-    monkeypatch.setitem(simplify.RULES, "subtract", [as_addition])
+    monkeypatch.setitem(simplify.RULES, SUBTRACT, [as_addition])
     assert any("entries are wrong" in fault for seed in range(15) for fault in disagreements(seed, ["numpy"]))
 
 

@@ -68,7 +68,7 @@ def simplified(f, *args):
 @pytest.mark.parametrize("case", REWRITES)
 def test_a_rewrite_fires(case):
     f, left = REWRITES[case]
-    assert [step.opname for step in simplified(f, X, Y).steps] == left.split()
+    assert [step.op.name for step in simplified(f, X, Y).steps] == left.split()
 
 
 def test_every_rule_has_a_case(monkeypatch):

@@ -1,6 +1,6 @@
 """The native back end: fused vector loops through LLVM, around NumPy for whatever they do not cover.
 
-lowering   steps become tasks: loops over lazy expressions (formulas, views, loops)
+lowering   steps become tasks: loops over lazy expressions (formulas, views, loops, lookahead)
 fusion     tasks over the same loops become one kernel
 stages     large kernels are cut into chunks, for threads and caches
 memory     intermediates get their places in one arena

@@ -1,17 +1,26 @@
 """From a program to tasks. Elementwise steps and views stay lazy expressions until something needs them stored."""
 
+import functools
 import itertools
 import math
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.op import Kind, Op, Shape
+from ...core.op import OPS, Kind, Op, Shape
+from ...ops import indexing, ufuncs  # noqa: F401 (importing `ufuncs` declares the rarer ones)
+from ...ops.basic import BROADCAST_TO, MATMUL, SUM, TRANSPOSE
+from ...ops.cumulative import CUMSUM
+from ...ops.elementwise import CAST, KEEP, SIGN, WHERE
 from ...ops.indexing import pieces_of
+from ...ops.reductions import ALL, ANY, MAX, MIN
+from ...ops.shapes import CONCATENATE, RESHAPE
+from ...ops.softmax import CHECK_RANGE
 from ..program import Program, Var
-from . import views
+from . import formulas, views
 from .expressions import (
     FLOAT32_TERMS,
     INDEX,
@@ -24,7 +33,8 @@ from .expressions import (
     literal,
     load,
 )
-from .formulas import formula, supported
+from .formulas import supported
+from .lookahead import added_products, demands, is_scaled_in_the_loop
 from .loops import Planner
 
 CHEAP = 10
@@ -33,17 +43,15 @@ MAX_COST = 150
 BLAS_BYTES = 1 << 20
 """A product goes to BLAS, which blocks for the caches, if even the smallest of its three matrices is larger."""
 
-_COMBINE = {"sum": "add", "max": "maximum", "min": "minimum", "any": "or", "all": "and"}
-_VIEWS = ("reshape", "transpose", "broadcast_to", "index")
-
 
 class Lowering:
     def __init__(self, program: Program) -> None:
+        self.forms = {**FORMS, **_scipy_forms()}
         self.planner = Planner()
         self.compute = self.planner.compute
         self.uses = Counter(arg for step in program.steps for arg in set(step.args))
         self.uses.update(program.outputs)
-        self.orders, self.stored = _demands(program)
+        self.orders, self.stored = demands(program)
         self.values: dict[Var, Expr] = {}
         self.inputs = [
             self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
@@ -52,7 +60,7 @@ class Lowering:
         self.overwritten = {step.args[0] for step in self.in_place}
         self.products = {  # these are postponed, so what they read must last
             step: product
-            for step, product in _added_products(program, self.uses).items()
+            for step, product in added_products(program, self.uses).items()
             if self.overwritten.isdisjoint(product.args)
         }
         postponed = set(self.products.values())
@@ -103,17 +111,9 @@ class Lowering:
         return found.buffer
 
     def _lower(self, step: Var) -> None:
-        assert step.op
         value = self._product_plus(step) if step in self.products else None
-        if value is None and all(
-            var.size and supported(var.dtype) and _fits_a_word(var) for var in (step, *step.args)
-        ):
-            if step.op.kind is Kind.ELEMENTWISE:
-                value = formula(step, [self.spread(arg, step.shape) for arg in step.args])
-            elif step.opname in _COMBINE:
-                value = self._reduce(step)
-            elif step.opname in (*_VIEWS, "matmul", "concatenate", "scatter", "assign", "cumsum"):
-                value = getattr(self, f"_{step.opname}")(step, *step.args, **step.kwargs)
+        if value is None:
+            value = self._native(step)
         if value is None:
             args = [arg.value if arg.value is not None else self.store(arg) for arg in step.args]
             self.planner.work.append(Call(step, args, self._array(step)))
@@ -126,6 +126,20 @@ class Lowering:
             self.store(step)
         if ref := self.values[step].ref:
             ref.buffer.readers = max(ref.buffer.readers, self.uses[step])
+
+    def _native(self, step: Var) -> Expr | None:
+        """The step in its native form, or None to leave it to NumPy."""
+        assert step.op
+        # An op that runs a ufunc under other rules, such as the root in `std`, has that ufunc's form.
+        form = self.forms.get(OPS.get(step.op.forward, step.op))
+        if not form or not all(v.size and supported(v.dtype) and _fits_a_word(v) for v in (step, *step.args)):
+            return None
+        if step.op.kind is not Kind.ELEMENTWISE:
+            return form(self, step, *step.args, **step.kwargs)
+        is_narrow = step.dtype.kind in "iu" and step.dtype != INDEX
+        if is_narrow and any(arg.weak and arg.value is None for arg in step.args):
+            return None  # NumPy checks that the Python integer fits
+        return form(step, [self.spread(arg, step.shape) for arg in step.args])
 
     def _worth_storing(self, var: Var, value: Expr) -> bool:
         if value.cost > MAX_COST or len(value.loads) > 12:
@@ -176,13 +190,11 @@ class Lowering:
             terms.append(Expr("multiply", INDEX, (place, literal(stride, INDEX))))
         return Ref(ref.buffer, ref.offset, (0,) * leading + ref.strides[len(indices) :]), _total(terms)
 
-    def _reduce(self, step: Var) -> Expr:
-        (x,), axes = step.args, step.kwargs["axis"]
-        how = _COMBINE[step.opname or ""]
+    def _reduce(self, step: Var, x: Var, axis: Shape, keepdims: bool, how: str) -> Expr:
         how = {"maximum": "or", "minimum": "and"}.get(how, how) if step.dtype == bool else how
-        kept = [axis for axis in range(x.ndim) if step.kwargs["keepdims"] or axis not in axes]
+        kept = [i for i in range(x.ndim) if keepdims or i not in axis]
         order = [kept[i] for i in self.orders[step]] if step in self.orders else None
-        return load(self.compute(x.shape, converted(self.value(x), step.dtype), how, axes, order).along(kept))
+        return load(self.compute(x.shape, converted(self.value(x), step.dtype), how, axis, order).along(kept))
 
     def _cumsum(self, step: Var, x: Var, axis: int) -> Expr:
         if self.value(x).cost > CHEAP:  # the sum may have to go one entry at a time
@@ -210,7 +222,7 @@ class Lowering:
         batch = step.shape[: step.ndim - (a.ndim > 1) - (b.ndim > 1)]
 
         def operand(x: Var, last_axes: list[int | None]) -> Expr:
-            is_fused = _is_scaled_in_the_loop(x, step) and self.value(x).cost <= 2  # a cast and a product
+            is_fused = is_scaled_in_the_loop(x, step) and self.value(x).cost <= 2  # a cast and a product
             if x.size < math.prod(batch) * m * n * k and not is_fused:
                 self.store(x)
             own = max(x.ndim - 2, 0)
@@ -331,49 +343,75 @@ def _copying(var: Var) -> Var:
     return Var(var.layer, var.shape, var.dtype, _COPY, [var])
 
 
-def _demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
-    """The layouts that outputs need, and the variables that will have to be stored in any case."""
-    orders: dict[Var, Sequence[int]] = {var: range(var.ndim) for var in program.outputs}
-    stored = set(program.outputs)
-    for step in reversed(program.steps):
-        x = step.args[0] if step.args else step
-        if step.opname == "matmul" and step.size > 1:
-            stored.update(arg for arg in step.args if not _is_scaled_in_the_loop(arg, step))
-        elif step.opname == "assign" and x.opname == "assign" and step in orders:
-            orders.setdefault(x, orders[step])
-        elif step.opname in ("reshape", "transpose"):
-            if step in stored:
-                stored.add(x)
-            if step.opname == "transpose" and step in orders:
-                orders.setdefault(x, [step.kwargs["axes"][i] for i in orders[step]])
-            elif step.opname == "reshape" and (
-                _joins_axes(x.shape, step.shape) or list(orders.get(step, [-1])) == list(range(step.ndim))
-            ):
-                orders.setdefault(x, range(x.ndim))
-    return orders, stored
-
-
-def _is_scaled_in_the_loop(x: Var, product: Var) -> bool:
-    """Whether `x` is a multiple of a matrix whose entries `product` reads too few times to repay storing it."""
-    is_multiple = x.opname == "multiply" and x.ndim > 1 and not all(arg.shape for arg in x.args)
-    return is_multiple and product.size * product.args[0].shape[-1] <= 2 * x.size
-
-
-def _added_products(program: Program, uses: Counter[Var]) -> dict[Var, Var]:
-    """For each addition that is the only use of a matrix product, that product."""
-    return {
-        step: x
-        for step in program.steps
-        if step.opname == "add" and step.dtype.char in "fd" and step.size and step.args[0] is not step.args[1]
-        for x in step.args
-        if x.opname == "matmul" and uses[x] == 1 and x.shape == step.shape
-        if all(var.dtype == step.dtype for var in (*step.args, *x.args))
-        if all(arg.ndim > 1 for arg in x.args) and 1 < x.args[0].shape[-1] <= 2048
-    }
-
-
-def _joins_axes(shape: Shape, to: Shape) -> bool:
-    return not {*itertools.accumulate(shape, int.__mul__), 1} <= {*itertools.accumulate(to, int.__mul__), 1}
-
-
 _COPY = Op("copy", Kind.ELEMENTWISE, np.array)
+
+FORMS: dict[Op, Callable[..., Expr | None]] = {
+    BROADCAST_TO: Lowering._broadcast_to,
+    TRANSPOSE: Lowering._transpose,
+    RESHAPE: Lowering._reshape,
+    indexing.INDEX: Lowering._index,
+    indexing.ASSIGN: Lowering._assign,
+    indexing.SCATTER: Lowering._scatter,
+    CONCATENATE: Lowering._concatenate,
+    MATMUL: Lowering._matmul,
+    CUMSUM: Lowering._cumsum,
+    SUM: functools.partial(Lowering._reduce, how="add"),
+    MAX: functools.partial(Lowering._reduce, how="maximum"),
+    MIN: functools.partial(Lowering._reduce, how="minimum"),
+    ANY: functools.partial(Lowering._reduce, how="or"),
+    ALL: functools.partial(Lowering._reduce, how="and"),
+    CAST: formulas.cast,
+    WHERE: formulas.where,
+    KEEP: formulas.keep,
+    CHECK_RANGE: formulas.check_range,
+    SIGN: formulas.arithmetic("sign"),
+    OPS[np.add]: formulas.arithmetic("add", on_bools="or"),
+    OPS[np.multiply]: formulas.arithmetic("multiply", on_bools="and"),
+    OPS[np.maximum]: formulas.arithmetic("maximum", on_bools="or"),
+    OPS[np.minimum]: formulas.arithmetic("minimum", on_bools="and"),
+    **{OPS[f]: formulas.arithmetic(f.__name__) for f in (np.subtract, np.negative, np.absolute)},
+    OPS[np.square]: formulas.square,
+    OPS[np.power]: formulas.power,
+    OPS[np.reciprocal]: formulas.on_floats(formulas.reciprocal),
+    OPS[np.logaddexp]: formulas.on_floats(formulas.logaddexp),
+    **{
+        OPS[f]: formulas.floating(f.__name__)
+        for f in (np.divide, np.sqrt, np.floor, np.ceil, np.trunc, np.rint)
+    },
+    **{
+        OPS[f]: formulas.floating(f.__name__)
+        for f in (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos)
+    },
+    **{
+        OPS[f]: formulas.libm(f.__name__)
+        for f in (np.tan, np.sinh, np.cosh, np.cbrt, np.exp2, np.log2, np.log10, np.hypot)
+    },
+    **{
+        OPS[f]: formulas.libm(f.__name__.replace("arc", "a"))
+        for f in (np.arcsin, np.arccos, np.arctan, np.arctan2, np.arcsinh, np.arccosh, np.arctanh)
+    },
+    **{
+        OPS[f]: formulas.comparison(f.__name__)
+        for f in (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+    },
+    OPS[np.isnan]: formulas.isnan,
+    OPS[np.isinf]: formulas.size_test("equal"),
+    OPS[np.isfinite]: formulas.size_test("less"),
+    **{OPS[f]: formulas.bitwise("and") for f in (np.bitwise_and, np.logical_and)},
+    **{OPS[f]: formulas.bitwise("or") for f in (np.bitwise_or, np.logical_or)},
+    **{OPS[f]: formulas.bitwise("xor") for f in (np.bitwise_xor, np.logical_xor)},
+    **{OPS[f]: formulas.invert for f in (np.invert, np.logical_not)},
+}
+"""Each op's native form: a formula if it is elementwise, or else a method. Any other op is left to NumPy."""
+
+
+def _scipy_forms() -> dict[Op, Callable[..., Expr | None]]:
+    """The rest of `FORMS`. These ops exist only once the user has called on SciPy."""
+    special = sys.modules.get("scipy.special")
+    if special is None or getattr(special, "erf", None) not in OPS:
+        return {}
+    return {
+        OPS[special.erf]: formulas.libm("erf"),
+        OPS[special.erfc]: formulas.libm("erfc"),
+        OPS[special.expit]: formulas.on_floats(formulas.expit),
+    }
