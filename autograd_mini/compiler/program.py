@@ -76,16 +76,6 @@ class Var(Placeholder):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def opname(self) -> str | None:
-        """The name of a built-in op. Users' ops have none, whatever they are called, nor has Python's arithmetic."""
-        op = self.op
-        return (
-            op.name
-            if op and not isinstance(op, UserOp) and not (self.weak and op.kind is Kind.OPAQUE)
-            else None
-        )
-
 
 class Program(NamedTuple):
     inputs: list[Var]
