@@ -21,6 +21,7 @@ from ..core.tensor import wrap
 from ..transforms.trees import Structure, flatten, unflatten
 from . import signatures
 from .arguments import presented
+from .guards.checks import Checks
 from .program import Diverged, Program
 from .script import Script, row
 from .signatures import MISS, pack, read_tensor, require
@@ -121,7 +122,7 @@ class TracedCall:
     def entry(
         self,
         run: Function,
-        hold: Function | None,
+        checks: Checks,
         on_error: Function | None = None,
         apart: list[Any] | None = None,
     ) -> Function:
@@ -137,8 +138,10 @@ class TracedCall:
                 map(script.bind, apart)
             )
             require(script, f"len({{0, {row(f'id({name})' for name in arrays)}}}) == {1 + len(arrays)}")
-        if hold:
-            require(script, f"{script.bind(hold)}()")
+        if checks.source:
+            script.namespace |= checks.constants
+            script.lines += [f"try: unchanged = {checks.source}", "except Exception: unchanged = False"]
+            require(script, "unchanged")
         tensors = self._check_states(script, names)
         if self.needs_python:
             script.lines.append(f"return {script.bind(run)}(*args, **kwargs)")

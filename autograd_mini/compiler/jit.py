@@ -164,7 +164,7 @@ class Compiled(PickledByRecipe):
     def _keep(self, signature: Any, guards: Guards, call: TracedCall) -> Function:
         run = self._uncompiled if call.needs_python else self._compile(simplify(call.program(guards.catches)))
         entry = call.entry(
-            run, guards.hold, self._uncompiled if guards.catches else None, arrays_told_apart(self._f)
+            run, guards.checks, self._uncompiled if guards.catches else None, arrays_told_apart(self._f)
         )
         self._recent = self._entries[signature] = [entry, *self._entries.pop(signature, ())][:MAX_VARIANTS]
         self._prefer(entry)

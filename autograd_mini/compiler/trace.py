@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 MAX_STEPS = 200_000
 
+_PLAIN = NUMBERS | {np.ndarray}
 _STAY_TRACED = (
     "Choose with np.where, write Tensor(a)[t] for a[t], and stay with NumPy functions "
     "(np.exp for math.exp, np.stack for np.array, np.zeros(n, like=x) for an array to assign into)."
@@ -132,6 +133,32 @@ def evaluate(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
     return apply(op, *values, **kwargs)
 
 
+class Unwatched:
+    """Work that involves none of the user's code, and that watching would make twice as slow.
+
+    Python reports no calls while it is inside a profile hook. So the guards' hook, on seeing `result` called, does
+    the work itself.
+    """
+
+    def __init__(self, work: Callable[[], Value]) -> None:
+        self.work: Callable[[], Value] | None = work
+        self.errors: list[BaseException] = []
+
+    def run(self) -> None:
+        work, self.work = self.work, None
+        try:
+            if work:
+                self.value = work()
+        except BaseException as error:  # Python would remove a hook that raised
+            self.errors.append(error)
+
+    def result(self) -> Value:
+        self.run()
+        if self.errors:
+            raise self.errors.pop()
+        return self.value
+
+
 def active_trace() -> Any:
     """The trace that is running in this thread, or None."""
     return next((mode for mode in current_context().modes if isinstance(mode, Trace)), None)
@@ -205,6 +232,12 @@ class Trace(Scope, Substitution):
         return Var.like(self, np.True_, CHECK, [var], {"expected": expected})
 
     def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
+        has_plain_args = all(isinstance(arg, Tensor) or type(arg) in _PLAIN for arg in args)
+        if op.kind is not Kind.OPAQUE and has_plain_args and len(current_context().modes) == 1:
+            return Unwatched(lambda: self._apply(op, args, kwargs, proceed)).result()
+        return self._apply(op, args, kwargs, proceed)
+
+    def _apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
         args = [live(arg) if isinstance(arg, Tensor) else arg for arg in args]
         out = proceed(op, args, kwargs)
         # Uncompiled, what is computed from a Tensor would be a Tensor, unless it is an index or a truth value.

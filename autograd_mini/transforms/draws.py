@@ -80,6 +80,9 @@ def without_draws(function: Callable[[], T], reached: Iterable[Any]) -> T:
     search = _Search(reached)
     generators, names = search.generators, search.names
     generators += [random.random.__self__] if "random" in names else []  # type: ignore[attr-defined]
+    may_seed = not _MAY_SEED.isdisjoint(names)
+    if not (generators or may_seed or search.met_a_library):
+        return function()
     before, shared, unseeded = list(map(state_of, generators)), GlobalGenerator(), []
     outer: Any = sys.getprofile()
     was_imported = "numpy.random" in sys.modules
@@ -91,7 +94,7 @@ def without_draws(function: Callable[[], T], reached: Iterable[Any]) -> T:
             outer(frame, event, arg)
 
     # Watching each call is slow, so it is left to code that may make a generator.
-    result = function() if _MAY_SEED.isdisjoint(names) and None not in before else profiled(hook, function)
+    result = profiled(hook, function) if may_seed or None in before else function()
     if unseeded or shared.has_advanced() or list(map(state_of, generators)) != before:
         raise RuntimeError(
             "Under vmap, this function draws random numbers once, and all examples would share them. "
@@ -112,6 +115,7 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.generators: list[Any] = []
         self.names = {"__call__", "__init__", "forward"}
+        self.met_a_library = False  # which may use NumPy's global generator
         self._namespaces: list[Mapping[str, Any]] = []
         self._home: str | None = None
         nearest, seen = list(roots), dict[int, object]()
@@ -160,10 +164,13 @@ class _Search:
         """An installed package counts only if the mapped function is its own."""
         package = str(module).partition(".")[0]
         if package in _LIBRARIES:
+            self.met_a_library |= package in ("scipy", "pandas")
             return False
         self._home = self._home or package
         file = str(getattr(sys.modules.get(package), "__file__", ""))
-        return package == self._home or not ("site-packages" in file or "dist-packages" in file)
+        is_a_library = package != self._home and ("site-packages" in file or "dist-packages" in file)
+        self.met_a_library |= is_a_library
+        return not is_a_library
 
 
 @functools.lru_cache(maxsize=1024)

@@ -260,11 +260,11 @@ def test_a_change_is_noticed(case):
     f = scope["f"]
     reusable, guards = settled(f)
     assert reusable
-    assert guards.hold() is True
+    assert guards.checks.hold() is True
     compiled = ag.jit(f, backend="numpy")
     before = bits(compiled(X))
     exec(change, scope)
-    assert guards.hold() is False
+    assert guards.checks.hold() is False
     after, expected = compiled(X), f(X)
     assert bits(after) != before
     np.testing.assert_allclose(np.asarray(after), np.asarray(expected), rtol=1e-14, strict=True)
@@ -295,7 +295,7 @@ def test_a_harmless_change_is_not(case):
     scope = program(source)
     reusable, guards = settled(scope["f"])
     exec(change, scope)
-    assert reusable and guards.hold()
+    assert reusable and guards.checks.hold()
 
 
 # Set-up, a statement that counts calls, and an expression that reads the count.
@@ -458,9 +458,9 @@ def test_an_optimiser_setting_is_noticed():
     w = nn.Parameter(np.ones(3))
     opt = optim.SGD([w], lr=0.1, momentum=0.5)
     guards = watched(lambda: opt.step())
-    assert guards.hold()
+    assert guards.checks.hold()
     opt.param_groups[0]["momentum"] = 0.9
-    assert not guards.hold()
+    assert not guards.checks.hold()
 
 
 @pytest.mark.parametrize(
@@ -482,14 +482,14 @@ def test_pandas(change):
     reusable, guards = settled(scope["f"])
     assert reusable
     exec(change, scope)
-    assert not guards.hold()
+    assert not guards.checks.hold()
 
 
 def test_arrays_in_a_library_object():
     matrix = pytest.importorskip("scipy.sparse").csr_array(np.eye(3))
     reusable, guards = settled(lambda x: matrix @ x)
     matrix[0, 0] = 2
-    assert reusable and not guards.hold()
+    assert reusable and not guards.checks.hold()
 
 
 def test_a_module_imported_inside_f(tmp_path, monkeypatch, request):
@@ -508,7 +508,7 @@ def test_an_installed_package_is_scanned_like_a_script():
     installed = program("k = 2\ng = lambda x: x * k", __name__="lib.a", __file__="/site-packages/lib/a.py")
     _, guards = settled(program("f = lambda x: g(x)", g=installed["g"])["f"])
     installed["k"] = 3
-    assert not guards.hold()
+    assert not guards.checks.hold()
 
 
 def test_numpy_is_known_wherever_it_is_installed(monkeypatch):
@@ -531,7 +531,7 @@ def test_a_captured_xarray():
 
 
 def test_nothing_to_check():
-    assert watched(ag.grad(np.sum), X).hold is None
+    assert not watched(ag.grad(np.sum), X).checks.source
 
 
 @pytest.mark.parametrize(
@@ -543,17 +543,17 @@ def test_hold_never_raises(change):
     )
     guards = watched(scope["f"])
     exec(change, scope)
-    assert guards.hold() is False
+    assert guards.checks.hold() is False
 
 
 @pytest.mark.parametrize("name", ["x) or (True", "a'b\"\n", "class", "ﬁ", "{0}"])
 def test_names_and_keys_stay_text(name):
     holder, table = types.SimpleNamespace(**{name: 1, "fi": 1}), {name: 1}
     guards = watched(lambda: (vars(holder), table))
-    assert guards.hold()
+    assert guards.checks.hold()
     for target in (vars(holder), table):
         target[name] = 2
-        assert not guards.hold()
+        assert not guards.checks.hold()
         target[name] = 1
 
 
@@ -566,7 +566,7 @@ def test_scanning_runs_none_of_the_users_code():
         a, ran = A(), []
         f = lambda: a is None and (a.k, a.missing, a == a)
     """)
-    assert watched(scope["f"]).hold()
+    assert watched(scope["f"]).checks.hold()
     assert scope["ran"] == []
 
 
@@ -576,9 +576,9 @@ def test_depth_and_cycles_are_free():
         first = types.SimpleNamespace(rest=first)
     last.rest = first
     guards = watched(lambda: first is None and first.rest.k)
-    assert guards.hold()
+    assert guards.checks.hold()
     last.k = 2
-    assert not guards.hold()
+    assert not guards.checks.hold()
 
 
 @pytest.mark.parametrize(
@@ -595,14 +595,14 @@ def test_too_much_to_compare_runs_uncompiled(make, limit):
     assert warns_once(compiled, f"{limit}.*as an array argument") == [len(captured)] * 4
 
 
-def test_only_hold_keeps_things_alive():
+def test_only_the_checks_keep_things_alive():
     scope = program("a = np.ones(3)\nf = lambda x: x * a")
     gc.disable()
     try:
-        hold, old = watched(scope["f"], X).hold, weakref.ref(scope["a"])
+        held, old = watched(scope["f"], X).checks, weakref.ref(scope["a"])
         scope["a"] = None
         assert old() is not None
-        del hold
+        del held
         assert old() is None
     finally:
         gc.enable()
@@ -668,6 +668,7 @@ PURE = [
     ("nodes = functools.cache(lambda n: np.polynomial.legendre.leggauss(n))", "nodes(3)[1]"),
     ("g = functools.lru_cache(8)(lambda n: n * g(n - 1) if n else 1)", "g(3)"),
     ("class A: k = functools.cached_property(lambda self: 2)\na = A()", "a.k"),
+    ("g = functools.cache(lambda n: np.arange(n))", "g(x.argmax() + 1)"),
     ("memo = {}", "memo.setdefault('k', 2)"),
     ("import pandas as pd; df = pd.DataFrame({'a': [1.0, 2, 3], 'b': list('xyx')})", "df['a'].to_numpy()"),
     ("import pandas as pd; df = pd.DataFrame({'a': [1.0, 2, 3]})", "df.a.values / df['a'].std()"),
@@ -688,7 +689,8 @@ def test_pure_code_compiles(setup, factor):
     for _ in range(2):
         np.testing.assert_allclose(compiled(X), f(X), rtol=1e-15)
     assert not runs(compiled)
-    np.testing.assert_allclose(ag.vmap(f)(X[None])[0], f(X), rtol=1e-15)
+    if "x." not in factor:
+        np.testing.assert_allclose(ag.vmap(f)(X[None])[0], f(X), rtol=1e-15)
 
 
 @pytest.mark.parametrize(

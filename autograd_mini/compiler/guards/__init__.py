@@ -1,8 +1,8 @@
 """Deciding whether a trace stands for its function, and noticing when it no longer does.
 
 The function is watched while it is traced. `origins` says which calls are known to repeat. Any other Python code
-is scanned as it is entered: `names` says what it mentions, `scan` follows that to objects, and `checks` turns
-those into one generated function. That function must hold straight after the trace, or else there was a side effect.
+is scanned as it is entered: `names` says what it mentions, `scan` and `attributes` follow that to objects, and
+`checks` has a condition for each. These must hold straight after the trace, or else there was a side effect.
 """
 
 import gc
@@ -14,20 +14,21 @@ from typing import Any, TypeVar
 from ...transforms.draws import GlobalGenerator, is_unseeded, profiled, state_of
 from .. import origins
 from ..origins import Obstacle, Origin, users_line
-from ..trace import evaluate
-from .checks import Mention, TooMuch
+from ..trace import Unwatched, evaluate
+from .checks import Checks, Mention, TooMuch
 from .names import names_in
 from .scan import Scan
 
 T = TypeVar("T")
 
+_UNWATCHED = Unwatched.result.__code__
 _DRAW = "draws random numbers", "Draw them outside and pass them as an argument, or use nn.Generator."
 _OUTSIDE = "Do that outside the function: pass in what it reads, and return what it shows or stores."
 
 
 class Guards:
-    hold: Callable[[], bool] | None = None
-    """Whether all that the function can read is as it was before tracing. None if there is nothing to check."""
+    checks: Checks
+    """That all that the function can read is as it was before tracing."""
     obstacle: Obstacle | None = None
     """Something that the function did, and that a program would not do again."""
     change: Obstacle | None = None
@@ -68,6 +69,8 @@ class Guards:
             if origin is Origin.ENGINE:
                 if frame.f_code is evaluate.__code__:  # an op runs again on every call
                     self._skipping = frame
+                elif frame.f_code is _UNWATCHED and event == "call":
+                    frame.f_locals["self"].run()
             elif event == "call":
                 self._enter(frame, origin)
             elif origin is not Origin.LAYERS:
@@ -114,16 +117,15 @@ class Guards:
         scan = self._scan
         found = [Obstacle(*_DRAW, *at[1:]) for rng, state, at in scan.generators if state_of(rng) != state]
         if generator.has_advanced():
-            found.append(Obstacle(*_DRAW, *scan.mentions.get("random", Mention("", "", 0))[1:]))
+            found.append(Obstacle(*_DRAW, *scan.attributes.mentions.get("random", Mention("", "", 0))[1:]))
         for value, at in scan.hidden:
             cause = f"uses `{at.name}`, and cannot tell when the {type(value).__name__} there changes"
             found.append(Obstacle(cause, _OUTSIDE, *at[1:]))
         self.obstacle = self.obstacle or next(iter(found), None)
         if self.obstacle:
             return
-        self.hold = self.checks.function()
-        changed = [at for names, size, at in scan.namespaces.values() if size != len(names)]
-        if self.hold and not self.hold():
+        changed = [at for names, size, at in scan.attributes.namespaces.values() if size != len(names)]
+        if not self.checks.hold():
             changed.insert(0, self.checks.first_broken() or self.checks.mention)
         if changed:
             remedy = "Return the new value, or keep it in a Tensor and write t[...] = value."
@@ -135,5 +137,5 @@ class Guards:
         return [
             *scan.seen.values(),
             *scan.scopes.values(),
-            *(names for names, _, _ in scan.namespaces.values()),
+            *(names for names, _, _ in scan.attributes.namespaces.values()),
         ]

@@ -3,15 +3,19 @@
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .names import WHOLE, Uses
+
 MAX_CHECKS = 50_000
 MAX_ENTRIES = 1_000_000
 MAX_BYTES = 1 << 30
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+MISSING: Any = object()
 
 _UNROLLED = 8  # items; a longer container is compared by a loop in C
 _COPIED = 2048  # bytes; a larger array is compared where it lies
@@ -35,15 +39,15 @@ class Checks:
     def __init__(self) -> None:
         self.mention = Mention("an argument", "", 0)  # what led to the conditions that are being added
         self._conditions: dict[str, Mention] = {}
-        self._constants: dict[str, Any] = {}
+        self.constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._entries = self._bytes = 0
 
     def name(self, value: Any) -> str:
         """The name of `value` in the generated source."""
         if id(value) not in self._names:
-            name = self._names[id(value)] = f"c{len(self._names)}"
-            self._constants[name] = value
+            name = self._names[id(value)] = f"g{len(self._names)}"
+            self.constants[name] = value
         return self._names[id(value)]
 
     def item(self, holder: Any, key: Any) -> str:
@@ -75,6 +79,19 @@ class Checks:
             self.add(f"({expression} is {name} or {self.name(_equal)}({expression}, {name}))")
         else:
             self.add(f"{expression} is {name}")
+
+    def slot(self, expression: str, value: Any, uses: Uses = WHOLE) -> list[Any]:
+        """Guard the parts that `uses` read of the `value` that `expression` gives, and return them."""
+        parts = []
+        for keys in uses:
+            place, part = expression, value
+            for key in keys:
+                if type(part) not in (dict, list, tuple) or _item(part, key) is MISSING:
+                    break
+                place, part = f"{place}[{self.name(key)}]", part[key]
+            self.binding(place, part)
+            parts.append(part)
+        return parts
 
     def absent(self, key: str, expression: str) -> None:
         self.add(f"{self.name(key)} not in {expression}")
@@ -151,15 +168,25 @@ class Checks:
         """What has changed."""
         return next((why for test, why in self._conditions.items() if not self._compiled(test)()), None)
 
-    def function(self) -> Callable[[], bool] | None:
-        """Whether all conditions hold."""
-        return self._compiled(" and ".join(self._conditions)) if self._conditions else None
+    @property
+    def source(self) -> str:
+        """An expression in `constants` that is true if all conditions hold, and otherwise false or raises."""
+        return " and ".join(self._conditions)
+
+    def hold(self) -> bool:
+        return not self._conditions or self._compiled(self.source)()
 
     def _compiled(self, test: str) -> Callable[[], bool]:
         source = f"def hold():\n try: return {test}\n except Exception: return False"
         defined: dict[str, Callable[[], bool]] = {}  # apart from its globals, so that there is no cycle
-        exec(compile(source, "<guards>", "exec"), self._constants, defined)
+        exec(compile(source, "<guards>", "exec"), self.constants, defined)
         return defined["hold"]
+
+
+def _item(container: Any, key: Any) -> Any:
+    with suppress(LookupError, TypeError):
+        return container[key]
+    return MISSING
 
 
 def _equal(new: Any, old: Any) -> bool:

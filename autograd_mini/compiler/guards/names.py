@@ -9,6 +9,7 @@ from typing import Any
 
 Uses = dict[tuple[Any, ...], int]
 """For each chain of literal keys after a name, the line. `x["a"][0]` has ("a", 0), and a bare `x` has ()."""
+WHOLE: Uses = {(): 0}
 
 _REFLECTION = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "__dict__", "__getattribute__"}
 _REFLECTION |= {"AttributeError", "asdict", "astuple", "attrgetter", "methodcaller"}
