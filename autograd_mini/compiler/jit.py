@@ -137,18 +137,18 @@ class Compiled(PickledByRecipe):
 
     def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Any:
         """Make this call by tracing it, and keep a program for later calls if one can stand for `f`."""
-        guards, static = (
-            Guards(),
-            [leaf for leaf, is_input in zip(leaves, traced) if not is_input and type(leaf) is not Forms],
-        )
+        static = [x for x, is_input in zip(leaves, traced) if not is_input and type(x) is not Forms]
+        guards = Guards()
         call = TracedCall(functools.partial(guards.watch, self._f, static), signature[0], leaves, traced)
         args, kwargs = unflatten(signature[0], leaves)
         obstacle = self._obstacle(signature, guards, call)
         had_effects = guards.obstacle or guards.change
-        entry = (
-            None if obstacle or had_effects or call.trace.has_raised else self._keep(signature, guards, call)
-        )
-        if call.needs_python and not had_effects:
+        is_repeatable = not (obstacle or had_effects or call.trace.has_raised)
+        entry = self._keep(signature, guards, call) if is_repeatable else None
+        if guards.type_test and had_effects:
+            cause, remedy, _, line = guards.type_test
+            raise TypeError(f"Under jit, line {line} {cause}. {remedy}")
+        if (call.needs_python or guards.type_test) and not had_effects:
             result = self._uncompiled(*args, **kwargs)
         elif entry and not any(map(_runs_users_code, call.trace.steps)):
             result = entry(args, kwargs)  # rounding can fail a check, and so can another thread
@@ -174,7 +174,7 @@ class Compiled(PickledByRecipe):
 
     def _obstacle(self, signature: Any, guards: Guards, call: TracedCall) -> Obstacle | None:
         """The reason to stop tracing, if this trace and those before it give one."""
-        obstacle = guards.obstacle or call.trace.obstacle
+        obstacle = guards.type_test or guards.obstacle or call.trace.obstacle
         if not guards.change:
             self._changed_state.discard(signature)
         elif signature in self._changed_state:

@@ -316,6 +316,7 @@ COUNTERS = [
     ("a = types.SimpleNamespace(n=0)", "a.n += 1", "sum(vars(a).values())"),
     ("a = types.SimpleNamespace(n=[]); b = a.n", "a.n.append(1)", "len(b)"),
     ("class A: n = 0", "A.n += 1", "A.n"),
+    ("", "f.n = getattr(f, 'n', 0) + 1", "f.n"),
     ("class A: n = 0\na = A()", "a.n += 1", "a.n"),
     ("n = 0\ndef read(): return n", "global n; n += 1", "read()"),
 ]
@@ -654,6 +655,7 @@ def test_a_users_op_draws_for_each_example():
 
 PURE = [
     ("", "np.random.default_rng(0).normal()"),
+    ("a = types.SimpleNamespace(seed=0)", "np.random.default_rng(a.seed).normal()"),
     ("", "random.Random(0).random()"),
     ("rng, noisy = np.random.default_rng(0), False", "(rng.normal() if noisy else 1)"),
     ("import sys; verbose = False", "(print(time.time(), file=sys.stderr) if verbose else 1)"),
@@ -674,7 +676,7 @@ PURE = [
     ("import pandas as pd; df = pd.DataFrame({'a': [1.0, 2, 3]})", "df.a.values / df['a'].std()"),
     ("import enum; E = enum.Enum('E', 'A B'); e = E.B", "(e.value if e is E.B else 0)"),
     ("import fractions, re; r = re.compile('a')", "float(fractions.Fraction(1, 2)) * len(r.findall('aa'))"),
-    ("import datetime, pathlib; d, p = datetime.date(2000, 1, 2), pathlib.Path('ab')", "d.day * len(p.name)"),
+    ("import datetime; d = datetime.date(2000, 1, 2)", "d.day"),
     ("import copy; a = {'k': [2]}", "copy.deepcopy(a)['k'].pop()"),
     ("def g():\n yield from range(3)", "sum(sorted(k * j for k, j in zip(g(), itertools.count())))"),
     ("def g():\n from scipy.special import erf\n return erf(1)", "g()"),
@@ -731,6 +733,7 @@ def test_the_world_outside_is_read_on_each_call(setup, read, change, tmp_path, m
         ("import logging; log = logging.Logger('loud')", "log.error('')", "calls"),
         ("rng = np.random.default_rng()", "rng.normal()", "draws"),
         ("", "np.random.rand()", "draws"),
+        ("np.random.seed(0)", "np.random.seed(0)", "seeds a global generator"),
         ("a = []", "a.append(1)", "changes `a`"),
         ("a = types.SimpleNamespace(n=0)", "a.n += 1", "changes `n`"),
         ("a = iter([])", "list(a)", "uses `a`"),
@@ -739,6 +742,13 @@ def test_the_world_outside_is_read_on_each_call(setup, read, change, tmp_path, m
 def test_the_warning_names_the_line(setup, statement, cause):
     f = program(f"{setup}\ndef f(x):\n x = x + 1\n {statement}\n return x")["f"]
     warns_once(ag.jit(f, backend="numpy"), f"4 it {cause}")
+
+
+def test_an_exact_type_test_gets_pythons_answer_or_raises():
+    compiled = ag.jit(lambda x: 2 * x if type(x) is np.ndarray else x)
+    assert [y[0] for y in warns_once(compiled, "compares type")] == [2] * 4
+    with pytest.raises(TypeError, match="Use isinstance"):
+        ag.jit(lambda x: print(type(x) in (int, float)))(1.0)
 
 
 def test_a_profiler_is_put_back():

@@ -16,7 +16,7 @@ from .. import origins
 from ..origins import Obstacle, Origin, users_line
 from ..trace import Unwatched, evaluate
 from .checks import Checks, Mention, TooMuch
-from .names import names_in
+from .names import Names, names_in
 from .scan import Scan
 
 T = TypeVar("T")
@@ -33,6 +33,8 @@ class Guards:
     """Something that the function did, and that a program would not do again."""
     change: Obstacle | None = None
     """A variable that it changed. That may have been once only, as when a cache is filled."""
+    type_test: Obstacle | None = None
+    """A question to which a traced value may have given the wrong answer, so that even this trace is of no use."""
     catches = False
     """Whether it may catch an exception."""
 
@@ -89,10 +91,18 @@ class Guards:
             self._entered[id(code), id(scope)] = code
             self._scanning(self._scan.enter, code, scope, origin)
             if origin is not Origin.LAYERS:
-                names = names_in(code)
-                self.catches |= names.catches
-                if names.clock and not self.obstacle:
-                    self.obstacle = Obstacle("reads the clock", _OUTSIDE, code.co_filename, names.clock)
+                self._read(names_in(code), code.co_filename)
+
+    def _read(self, names: Names, file: str) -> None:
+        self.catches |= names.catches
+        if names.clock:
+            self.obstacle = self.obstacle or Obstacle("reads the clock", _OUTSIDE, file, names.clock)
+        if names.seeding:
+            remedy = "Make a generator of its own, with np.random.default_rng(seed)."
+            self.obstacle = self.obstacle or Obstacle("seeds a global generator", remedy, file, names.seeding)
+        if names.type_test:
+            cause = "compares type(), which a traced value cannot answer"
+            self.type_test = Obstacle(cause, "Use isinstance.", file, names.type_test)
 
     def _call(self, frame: FrameType, origin: Origin, function: Any) -> None:
         if function.__self__ is random.random.__self__:  # type: ignore[attr-defined]

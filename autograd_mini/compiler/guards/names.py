@@ -16,32 +16,44 @@ _REFLECTION |= {"AttributeError", "asdict", "astuple", "attrgetter", "methodcall
 
 
 class Names:
+    reflects: bool
+    """Whether it may use attributes that it does not name."""
+    catches: bool
+    """Whether it may catch an exception."""
+    clock = seeding = type_test = 0
+    """Lines with what no watching would show: `np.datetime64("now")`, `np.random.seed(0)` and `type(x) is float`."""
+
     def __init__(self, code: CodeType) -> None:
         self.globals: dict[str, Uses] = defaultdict(dict)
         self.cells: dict[str, Uses] = defaultdict(dict)
         self.attributes: dict[str, Uses] = defaultdict(dict)
         self.imports: list[str] = []
-        self.reflects = not _REFLECTION.isdisjoint(
-            code.co_names
-        )  # it may use attributes that it does not name
+        self.reflects = not _REFLECTION.isdisjoint(code.co_names)
         self.catches = code.co_name == "__exit__" or "suppress" in code.co_names
-        self.clock = 0  # a line on which NumPy or pandas may read the clock, which they do in C, unseen
-        has_dates = not {"Timestamp", "datetime64", "to_datetime"}.isdisjoint(code.co_names)
-        steps = list(dis.get_instructions(code))
+        steps, words = list(dis.get_instructions(code)), defaultdict[int, set[str]](set)
         for i, step in enumerate(steps):
             kind, name = step.opname, step.argval
             line = (step.positions and step.positions.lineno) or code.co_firstlineno
+            words[line] |= {kind, name if type(name) is str else ""}
             if kind == "IMPORT_NAME":
                 self.imports.append(name)
             elif step.opcode in dis.hasname:
                 names = self.globals if "GLOBAL" in kind or "NAME" in kind else self.attributes
                 names[name].setdefault(_keys(steps, i), line)
+                if name == "seed" and names is self.attributes and steps[i - 1].argval in ("random", "nn"):
+                    self.seeding = line
             elif "DEREF" in kind:
                 self.cells[name].setdefault(_keys(steps, i), line)
-            if has_dates and name in ("now", "today", "utcnow"):
-                self.clock = line
             self.reflects |= kind == "MATCH_CLASS"
             self.catches |= kind == "PUSH_EXC_INFO" and steps[i + 1].opname != "WITH_EXCEPT_START"
+        for line, found in words.items():
+            if found & {"Timestamp", "datetime64", "to_datetime"} and found & {"now", "today", "utcnow"}:
+                self.clock = line
+            is_compared = (
+                "type" in self.globals and "type" in found and found & {"IS_OP", "CONTAINS_OP", "==", "!="}
+            )
+            if is_compared and found & {"ndarray", "float", "int", "float64"}:
+                self.type_test = line
         for constant in code.co_consts:
             if type(constant) is CodeType:  # a closure made here reads these cells without being seen to
                 for name in constant.co_freevars:
@@ -59,9 +71,8 @@ def _keys(steps: list[dis.Instruction], i: int) -> tuple[Any, ...]:
     for j in range(i + 1, len(steps) - 1, 2) if "LOAD" in steps[i].opname else ():
         key, then = steps[j : j + 2]
         is_literal = key.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(key.argval) in (int, str)
-        if not is_literal or not (
-            then.opname == "BINARY_SUBSCR" or (then.opname, then.argrepr) == ("BINARY_OP", "[]")
-        ):
+        is_subscript = then.opname == "BINARY_SUBSCR" or (then.opname, then.argrepr) == ("BINARY_OP", "[]")
+        if not (is_literal and is_subscript):
             break
         keys.append(key.argval)
     return tuple(keys)

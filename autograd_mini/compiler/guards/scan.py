@@ -99,7 +99,7 @@ class Scan:
                 self._function(value)
             else:
                 self._waiting[id(value.__code__)].append(value)
-            if vars(value) and origins.of_scope(value.__globals__) is Origin.USER:
+            if origins.of_scope(value.__globals__) is Origin.USER:
                 self.attributes.hold(value)
         elif issubclass(kind, type):
             self.attributes.hold_classes(value)
@@ -168,6 +168,7 @@ class Scan:
             return
         checks.mention = Mention(code.co_name, code.co_filename, code.co_firstlineno)
         checks.binding(checks.attribute(function, "__code__"), code)  # notebooks reload it in place
+        checks.mention = checks.mention._replace(name=f"{code.co_name}.__defaults__")
         for i, value in enumerate(function.__defaults__ or ()):
             self._follow(checks.slot(f"{checks.name(function)}.__defaults__[{i}]", value))
         for name, value in (function.__kwdefaults__ or {}).items():
