@@ -52,6 +52,7 @@ SUITES = {
     ),
     "fresh": UNTUNED,
     "holdout": UNTUNED,
+    "likelihoods": Suite(["jit", "grad", "jax"], [Goal("jit", ("jax",), 2, 1), FIRST_CALL]),
     "transforms": Suite(
         ["jit", "grad", "jax", "torch", "autograd"],
         [Goal("jit", ("jax",), 2, 1), Goal("grad", ("torch",)), Goal("grad", ("autograd",), 3), FIRST_CALL],

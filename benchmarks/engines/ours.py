@@ -17,6 +17,7 @@ xp = namespace(
     logistic_loss=lambda z, y: nn.binary_cross_entropy_with_logits(z, y, reduction="sum"),
     erf=special.erf,
     gammaln=special.gammaln,
+    scipy=ag.scipy,
     solve_lower=np.linalg.solve,  # NumPy has no triangular solver
 )
 transforms = SimpleNamespace(

@@ -36,6 +36,7 @@ xp = namespace(
     conv_relu_pool=conv_relu_pool,
     erf=special.erf,
     gammaln=special.gammaln,
+    scipy=jax.scipy,
     solve_lower=partial(linalg.solve_triangular, lower=True),
     scan=lambda step, state, xs: lax.scan(lambda state, x: (step(x, *state), None), state, xs)[0],
     iterate=lambda step, state, n: lax.scan(lambda state, _: (step(*state), None), state, length=n)[0],
