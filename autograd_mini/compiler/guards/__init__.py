@@ -50,8 +50,8 @@ class Guards:
         """Call `f`. `static` has the objects among its arguments that are not traced."""
         self._scanning(self._scan.reach, [f, *static])
         generator, was_collecting = GlobalGenerator(), gc.isenabled()
-        gc.disable()  # the finalisers that a collection runs are none of the function's doing
         try:
+            gc.disable()  # the finalisers that a collection runs are none of the function's doing
             result = profiled(self._notice, lambda: f(*args, **kwargs))
         finally:
             if was_collecting:
