@@ -21,6 +21,7 @@ from ._common import sp
 Array: TypeAlias = NDArray[np.float64]
 By: TypeAlias = tuple[int, ...]
 """The shape parameters to differentiate by, as positions. Empty for the value itself."""
+Outer: TypeAlias = tuple[NDArray[np.bool_], Array, list[Array], Array | None]
 
 _HUGE = 2.0**100  # stands for ∞ in those limits
 _STEP = 0.15  # of the trapezoid rule, which is then right to about 12 digits
@@ -50,18 +51,11 @@ def _integral(a: Array, b: Array, r: Array) -> Array:
     return rows
 
 
-def _from_outer_tail(
-    is_outer: NDArray[np.bool_], by: By, log: Array, slopes: list[Array], curvature: Value
-) -> Value:
-    """A derivative of log T, from those of the tail that leads away from the mode, which is T or 1 − T."""
-    if not by:
-        return np.where(is_outer, log, np.log1p(-np.exp(log)))
-    odds, outer = 1 / np.expm1(-log), slopes[0] if len(by) == 1 else curvature
-    inner = -odds * (outer if len(by) == 1 else outer + (1 + odds) * slopes[0] * slopes[1])
-    return np.where(is_outer, outer, np.where(odds == 0, 0, inner))
+# The integral covers the outer tail, which leads away from the mode. The next two functions give whether that is
+# the tail wanted, its log, the slope of that by each shape in `by`, and its curvature by both if there are two.
 
 
-def _gamma_by_integral(a: Array, x: Array, upper: bool, by: By) -> Value:
+def _gamma_by_integral(a: Array, x: Array, upper: bool, by: By) -> Outer:
     right, log_x = x > a + 1, np.log(x)
     rows = _integral(
         np.where(right, _HUGE, a), np.where(right, a, _HUGE), np.where(right, _HUGE / x, x / _HUGE)
@@ -69,21 +63,35 @@ def _gamma_by_integral(a: Array, x: Array, upper: bool, by: By) -> Value:
     log = rows[0] + a * log_x - x - special.gammaln(a) + np.where(right, np.log(_HUGE) - log_x, 0)
     slope = np.where(right, rows[2], rows[1]) + (log_x - special.psi(a))
     curvature = np.where(right, rows[5], rows[3]) - special.zeta(2, a) if len(by) == 2 else None
-    return _from_outer_tail(right == upper, by, log, [slope, slope], curvature)
+    return right == upper, log, [slope] * len(by), curvature
 
 
-def _beta_by_integral(a: Array, b: Array, logit: Array, by: By) -> Value:
+def _beta_by_integral(a: Array, b: Array, logit: Array, by: By) -> Outer:
     right = logit > np.log((a + 1) / (b + 1))
     rows = _integral(np.where(right, b, a), np.where(right, a, b), np.exp(np.where(right, -logit, logit)))
     rows = np.where(right, rows[[0, 2, 1, 5, 4, 3]], rows)  # on the right, a and b have changed places
     shapes, logs = (a, b), (special.log_expit(logit), special.log_expit(-logit))
     log = rows[0] + (a - right) * logs[0] + (b - ~right) * logs[1] - special.betaln(a, b)
-    slopes = [rows[1 + i] + logs[i] + (special.psi(a + b) - special.psi(shapes[i])) for i in by]
+    slopes = [rows[1 + i] + logs[i] + _rise_of_psi(shapes[i], shapes[1 - i]) for i in by]
     curvature = None
     if len(by) == 2:
         i, j = by
         curvature = rows[3 + i + j] + special.zeta(2, a + b) - (i == j) * special.zeta(2, shapes[i])
-    return _from_outer_tail(~right, by, log, slopes, curvature)
+    return ~right, log, slopes, curvature
+
+
+def _rise_of_psi(x: Array, step: Array) -> Value:
+    """ψ(x + step) − ψ(x). For large x that cancels, and comes from ψ(x) ≈ log x − 1 / 2x − 1 / 12x²."""
+    series = np.log1p(step / x) + step / (x * (x + step)) * (1 / 2 + (1 / x + 1 / (x + step)) / 12)
+    return np.where(x > 1e3, series, special.psi(x + step) - special.psi(x))
+
+
+def _derivative(log_tail: Array, outer: Outer) -> Value:
+    """Of log T, where the outer tail is either T or 1 − T."""
+    is_wanted, _, slopes, curvature = outer
+    odds, direct = np.expm1(-log_tail), slopes[0] if curvature is None else curvature
+    other = -odds * (direct if curvature is None else direct + (1 + odds) * slopes[0] * slopes[1])
+    return np.where(is_wanted, direct, np.where(odds == 0, 0, other))
 
 
 def _gamma_by_scipy(a: Array, x: Array, upper: bool, opposite: bool) -> Value:
@@ -111,16 +119,14 @@ def _log_tail(
             flat[i] = arg
         flat = flat.reshape(len(args), -1)
         with np.errstate(all="ignore"):
-            if by:
-                return by_integral(*flat, by=by, **side).reshape(shape)[()]
             tail = by_scipy(*flat, opposite=False, **side)
             log, large, tiny = np.log(tail), tail > 0.9, tail < 1e-250
             log[large] = np.log1p(-by_scipy(*flat[:, large], opposite=True, **side))
             if tiny.any():
-                log[tiny] = np.fmax(
-                    by_integral(*flat[:, tiny], by=(), **side), -np.inf
-                )  # NaN at the very end
-        return log.reshape(shape)[()]
+                is_wanted, exact, _, _ = by_integral(*flat[:, tiny], by=(), **side)
+                log[tiny] = np.where(is_wanted & ~np.isnan(exact), exact, log[tiny])  # NaN at the very end
+            result = _derivative(log, by_integral(*flat, by=by, **side)) if by else log
+        return result.reshape(shape)[()]
 
     def check_order(by: By) -> None:
         if len(by) == 2:
