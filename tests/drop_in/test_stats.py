@@ -154,6 +154,13 @@ def test_students_distribution_is_smooth_at_its_centre(x):
     assert_allclose([slope(x), ag.grad(slope)(x)], [density, -density * 4 * x / (3 + x * x)], 1e-11, 1e-11)
 
 
+@pytest.mark.parametrize("df", [1e5, 1e10, 1e15])
+def test_students_tail_approaches_the_normal_one(df):
+    """By Fisher's expansion, F(x) = Φ(x) − φ(x) (x³ + x) / 4 df + O(1 / df²)."""
+    slope = ag.grad(lambda log_df: stats.t.cdf(2.0, np.exp(log_df)))(math.log(df))
+    assert slope == pytest.approx(scipy.stats.norm.pdf(2) * 10 / 4 / df, abs=1e-10)
+
+
 def test_the_compiled_log_gamma_and_its_slope_are_scipys(backend):
     a = np.concatenate([np.geomspace(1e-300, 1e300, 41), np.linspace(0.25, 12, 48)])
 
@@ -180,7 +187,8 @@ def test_scipys_own_tools_accept_the_distributions():
 def test_other_methods_take_tensors_that_have_no_gradient_to_lose():
     assert stats.t.ppf(Tensor(0.9), 3) == scipy.stats.t.ppf(0.9, 3)
     assert stats.norm(Tensor(2.0)).mean() == 2
-    assert stats.multivariate_normal(Tensor([1.0, 2.0]), seed=0).rvs().shape == (2,)
+    seeded = stats.multivariate_normal(Tensor(1.0), seed=0)
+    assert [seeded.rvs(), seeded.rvs()] == list(scipy.stats.multivariate_normal(1.0, seed=0).rvs(2))
 
 
 def test_arguments_may_be_lists_and_pandas_objects():
@@ -225,6 +233,17 @@ def test_jit_sees_a_change_to_a_frozen_distributions_parameters():
 def test_refusals_name_their_cause(f, error, message):
     with pytest.raises(error, match=message):
         ag.grad(f)(0.5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_prior_may_be_frozen_inside_jit():
+    def log_prior(x):
+        return (
+            stats.norm(1, 2).logpdf(x) + stats.gamma(2).logpdf(1.0) + stats.multivariate_normal(1).logpdf(x)
+        )
+
+    f = ag.jit(ag.grad(log_prior))
+    assert [f(x) for x in (1.0, 3.0, 5.0)] == [0, -2.5, -5]
 
 
 def test_jit_does_not_repeat_a_random_draw(monkeypatch):

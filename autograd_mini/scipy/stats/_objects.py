@@ -2,12 +2,13 @@
 
 import functools
 import pkgutil
+from inspect import ismethod
 from typing import Any
 
 import scipy.stats
 
 from ...drop_in import Function, Value, holds_tensor
-from ...extend import ConversionError
+from ...extend import ConversionError, in_transform
 
 
 class _Proxy:
@@ -26,7 +27,7 @@ class _Proxy:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self) if self._original is None else type(self._original)
+        return type(vars(self).get("_original", self))
 
 
 class Distribution(_Proxy):
@@ -63,42 +64,62 @@ class Distribution(_Proxy):
             ) from None
 
     def __call__(self, *args: Value, **kwargs: Value) -> "Frozen":
-        return Frozen(
-            self, None if holds_tensor((args, kwargs)) else self._original(*args, **kwargs), args, kwargs
-        )
+        return Frozen(self, args, kwargs)
 
     def __reduce__(self) -> tuple[Function, tuple[str]]:
         return pkgutil.resolve_name, (f"{__package__}:{self._name}",)
 
 
 class Frozen(_Proxy):
-    """A distribution with its parameters. If they hold Tensors, there is no original."""
+    """A distribution with its parameters. The original is frozen when it is first needed."""
 
     _distribution: Distribution
     args: tuple[Value, ...]
     kwds: dict[str, Value]
 
-    def __init__(
-        self, distribution: Distribution, original: Any, args: tuple[Value, ...], kwds: dict[str, Value]
-    ) -> None:
-        vars(self).update(_distribution=distribution, _original=original, args=args, kwds=kwds)
-        vars(self)["__wrapped__"] = args, kwds, original
+    def __init__(self, distribution: Distribution, args: tuple[Value, ...], kwds: dict[str, Value]) -> None:
+        vars(self).update(_distribution=distribution, args=args, kwds=kwds, __wrapped__=[args, kwds])
+        # Freezing a univariate original is slow, and runs generated code that `jit` takes for a side effect.
+        can_wait = in_transform() and hasattr(distribution, "shapes")
+        if not (can_wait or holds_tensor((args, kwds))):
+            self._freeze("__call__")
+
+    def _freeze(self, purpose: str) -> Any:
+        if "_original" not in vars(self):
+            distribution = self._distribution
+            original = distribution._without_derivative(
+                purpose, distribution._original, *self.args, **self.kwds
+            )
+            vars(self).update(_original=original, __wrapped__=[self.args, self.kwds, original])
+        return self._original
 
     def __getattr__(self, name: str) -> Any:
-        distribution, original = self._distribution, self._original
+        distribution = self._distribution
+        if name == "_original":
+            return self._freeze(name)
         if name in distribution._methods:
             return functools.partial(self._call, name)
-        if original is not None or name.startswith("_") or name not in (*dir(distribution), "mean", "cov"):
-            return getattr(original, name)
-        plainly = functools.partial(distribution._without_derivative, name)
-        found = getattr(plainly(distribution._original, *self.args, **self.kwds), name)
-        return functools.partial(plainly, found) if callable(found) else found
+        is_known = hasattr(distribution, name) or name in (
+            "mean",
+            "cov",
+            "dist",
+            "cov_object",
+            "dim",
+            "alpha",
+        )
+        if "_original" not in vars(self) and (name.startswith("_") or not is_known):
+            raise AttributeError(f"A frozen {distribution._name} has no attribute {name!r}.")
+        found = getattr(self._freeze(name), name)
+        return functools.partial(distribution._without_derivative, name, found) if ismethod(found) else found
 
     def _call(self, name: str, /, *x: Value, **named_x: Value) -> Value:
-        if self._original is not None and not holds_tensor((x, named_x)):
+        if "_original" in vars(self) and not holds_tensor((x, named_x, self.args, self.kwds)):
             return getattr(self._original, name)(*x, **named_x)
         parameters = {key: value for key, value in self.kwds.items() if key != "seed"}
-        return self._distribution._methods[name](*x, *named_x.values(), *self.args, **parameters)
+        return getattr(self._distribution, name)(*x, *named_x.values(), *self.args, **parameters)
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Frozen, (self._distribution, self._original, self.args, self.kwds)
+    def __reduce__(self) -> tuple[Function, tuple[object, ...], dict[str, Any]]:
+        return object.__new__, (Frozen,), vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
