@@ -10,11 +10,13 @@ from .array.layers import ancestors
 from .array.modes import using
 from .array.refusals import ConversionError, attempt, in_transform
 from .array.stand_ins import StandIn as _StandIn
+from .core.graph import Cotangent as _Cotangent
 from .core.graph import Node, dense
 from .core.modes import Mode
 from .core.op import Kind, Op
 from .core.tensor import Tensor as _Tensor
 from .core.tensor import apply
+from .core.tensor import operand as _operand
 from .extras import require
 from .ops import network_ops
 from .ops.declare import Composite, ToldWhatIsWanted, array, batched_by
@@ -39,6 +41,7 @@ __all__ = [
     "attempt",
     "batched_by",
     "in_transform",
+    "has_its_own_operators",
     "keep",
     "network_ops",
     "per_example",
@@ -67,6 +70,18 @@ __all__ = [
 def assignable(array: ArrayLike) -> _StandIn:
     """A copy of `array` that still passes for an ndarray, but in which a Tensor can be stored."""
     return _StandIn(array)
+
+
+def has_its_own_operators(cls: type) -> None:
+    """Have `t @ x`, `t * x` and the like call the reflected method of `x`, if it is an instance of `cls`."""
+    _operand.register(cls, lambda _: _Deferred())
+
+
+class _Deferred(_Cotangent):
+    """Given a Cotangent, a Tensor's operator returns NotImplemented."""
+
+    def __array__(self, *_args: object, **_kwargs: object) -> None:
+        raise TypeError("This object works with a Tensor through its operators only, as in A @ t.")
 
 
 def node_of(value: object) -> Node | None:

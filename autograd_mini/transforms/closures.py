@@ -5,6 +5,7 @@ callback closes over may have moved on. So it needs a version that depends on no
 """
 
 import contextlib
+import contextvars
 import copy
 import dis
 import functools
@@ -17,11 +18,11 @@ import numpy as np
 
 from ..array.inputs import NUMBERS
 from ..array.layers import alias, constant, held, layers_of, live, peek
-from ..array.refusals import ConversionError
+from ..array.refusals import ConversionError, attempt
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
-from ..core.modes import DEFAULT, current_context, unrecorded
+from ..core.modes import current_context, unrecorded
 from ..core.op import Function, Op, Value
 from ..core.tensor import apply, wrap
 from .derivatives import node_in
@@ -46,15 +47,15 @@ def convert_closure(f: Function, *examples: Value) -> Closure:
     examples = tuple(map(_example, examples))
     tape = _Tape()
     with contextlib.closing(tape), contextlib.suppress(Exception), np.errstate(all="ignore"):
-        closure = tape.record(f, examples)  # an error that is not about Tensors will come again below
-        if not tape.needs_numbers:
+        closure = attempt(tape.record, f, examples)  # an error of f's own will come again below
+        if not tape.is_incomplete:
             return closure
     return _copied(f, examples)
 
 
 def isolated(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call `f` as if no transform or `no_grad` were running, so that it can use transforms of its own on arrays."""
-    return DEFAULT.run(f, *args, **kwargs)
+    return contextvars.Context().run(np.errstate(**np.geterr())(f), *args, **kwargs)
 
 
 def _example(value: Value) -> Value:
@@ -76,7 +77,7 @@ class _Tape(Scope):
 
     def __init__(self) -> None:
         super().__init__()
-        self.needs_numbers = False
+        self.is_incomplete = False
         self.constants: dict[Placeholder, Value] = {}
         self.captured: dict[tuple[int, int], tuple[Placeholder, Tensor]] = {}
         self.steps: list[tuple[Placeholder, Function, list[Placeholder]]] = []
@@ -84,7 +85,7 @@ class _Tape(Scope):
     def record(self, f: Function, examples: Sequence[Value]) -> Closure:
         arguments = [self._slot(example) for example in examples]
         outputs, structure = flatten(f(*map(wrap, examples, arguments)))
-        self.needs_numbers |= not all(map(_is_numeric, outputs))  # another object may hide a Tensor
+        self.is_incomplete |= not all(map(_is_numeric, outputs))  # another object may hide a Tensor
         outputs = list(map(held, outputs))
         results = [node_in(out, self) or self._capture(out) for out in outputs]
         slots, constants, steps = [slot for slot, _ in self.captured.values()], self.constants, self.steps
@@ -110,7 +111,6 @@ class _Tape(Scope):
     def reveal(self, node: Any, what: str) -> None:
         if not self.open:
             raise RuntimeError("This Tensor was left behind by a callback, which must have no side effects.")
-        self.needs_numbers = True  # even if the function catches the error
         raise ConversionError(f"{what} needs numbers, which differ from one call of a callback to the next.")
 
     def close(self) -> None:
@@ -124,7 +124,7 @@ class _Tape(Scope):
     def _capture(self, value: Value) -> Placeholder:
         slot = self._slot(value)
         if isinstance(value, Tensor):
-            self.needs_numbers |= value.dtype == object  # several results in one, which no argument can hold
+            self.is_incomplete |= value.dtype == object  # several results in one, which no argument can hold
             return self.captured.setdefault((id(value._node), id(value._value)), (slot, alias(value)))[0]
         self.constants[slot] = value.copy() if type(value) is np.ndarray else value
         return slot
