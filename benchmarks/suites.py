@@ -52,6 +52,10 @@ SUITES = {
     ),
     "fresh": UNTUNED,
     "holdout": UNTUNED,
+    "solvers": Suite(
+        ["jit", "grad", "jax", "autograd"],
+        [Goal("jit", ("jax",), 2, 1), Goal("grad", ("autograd",), 3), FIRST_CALL],
+    ),
     "likelihoods": Suite(["jit", "grad", "jax"], [Goal("jit", ("jax",), 2, 1), FIRST_CALL]),
     "transforms": Suite(
         ["jit", "grad", "jax", "torch", "autograd"],

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 LEARNING_RATE = 1e-3
+ODE_TOLERANCES = {"rtol": 1e-12, "atol": 1e-12}  # tight enough for engines to agree
 NAMES = {
     "": "abs concatenate convolve copy cov cumprod cumsum diag diff einsum exp interp log max maximum median "
     "pad prod real roll sin sort sqrt std tanh where",

@@ -8,8 +8,9 @@ from scipy import special
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn, optim
+from autograd_mini.scipy import integrate, linalg, optimize, sparse
 
-from .common import LEARNING_RATE, NotEntered, bound, namespace, picked, transformed
+from .common import LEARNING_RATE, ODE_TOLERANCES, NotEntered, bound, namespace, picked, transformed
 
 xp = namespace(
     np,
@@ -18,6 +19,13 @@ xp = namespace(
     erf=special.erf,
     gammaln=special.gammaln,
     scipy=ag.scipy,
+    sqrtm=linalg.sqrtm,
+    solve_sylvester=linalg.solve_sylvester,
+    solve_tridiagonal=partial(linalg.solve_banded, (1, 1)),
+    root=lambda f, x0: optimize.root(f, x0, tol=1e-12).x,
+    odeint=lambda f, y0, t, p: integrate.odeint(f, y0, t, (p,), **ODE_TOLERANCES),
+    csr=lambda data, like: sparse.csr_array((data, like.indices, like.indptr), like.shape),
+    spsolve=sparse.linalg.spsolve,
     solve_lower=np.linalg.solve,  # NumPy has no triangular solver
 )
 transforms = SimpleNamespace(

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import autograd
 import autograd.numpy as anp
 import numpy as np
-from autograd.scipy import linalg, signal, special
+from autograd.scipy import integrate, linalg, signal, special
 
-from .common import bound, namespace, transformed
+from .common import ODE_TOLERANCES, bound, namespace, transformed
 
 
 def log_softmax(x, axis):
@@ -57,6 +57,10 @@ xp = namespace(
     erf=special.erf,
     gammaln=special.gammaln,
     solve_lower=partial(linalg.solve_triangular, lower=True),
+    sqrtm=linalg.sqrtm,
+    solve_sylvester=linalg.solve_sylvester,
+    solve_tridiagonal=partial(linalg.solve_banded, (1, 1)),
+    odeint=lambda f, y0, t, p: integrate.odeint(f, y0, t, autograd.builtins.tuple((p,)), **ODE_TOLERANCES),
     pad=lambda x, width: anp.pad(x, width, "constant"),
     convolve=lambda x, k, mode: signal.convolve(x, k, mode=mode),
 )

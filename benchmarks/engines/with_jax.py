@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import ode, sparse
 from jax.scipy import linalg, special
 
-from .common import adam_step, namespace, picked, transformed
+from .common import ODE_TOLERANCES, adam_step, namespace, picked, transformed
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -29,6 +30,25 @@ def conv_relu_pool(x, kernel, bias):
     return jax.nn.relu(x + bias).reshape(n, h // 2, 2, w // 2, 2, c).max((2, 4)).transpose(0, 3, 1, 2)
 
 
+def solve_tridiagonal(bands, b):
+    """From SciPy's layout of the bands."""
+    return lax.linalg.tridiagonal_solve(
+        jnp.pad(bands[2, :-1], (1, 0)), bands[1], jnp.pad(bands[0, 1:], (0, 1)), b
+    )
+
+
+def root(f, x0):
+    """JAX has no root finder, but gives Newton's method its implicit derivative."""
+
+    def newton(f, x):
+        def step(x):
+            return x - jnp.linalg.solve(jax.jacfwd(f)(x), f(x))
+
+        return lax.while_loop(lambda x: abs(f(x)).max() > 1e-12, step, x)
+
+    return lax.custom_root(f, x0, newton, lambda linear, y: jnp.linalg.solve(jax.jacfwd(linear)(y), y))
+
+
 xp = namespace(
     jnp,
     **picked(jax.nn, "log_softmax logsumexp relu sigmoid silu softmax softplus"),
@@ -37,6 +57,11 @@ xp = namespace(
     erf=special.erf,
     gammaln=special.gammaln,
     scipy=jax.scipy,
+    solve_tridiagonal=solve_tridiagonal,
+    root=root,
+    odeint=partial(ode.odeint, **ODE_TOLERANCES),
+    csr=lambda data, like: sparse.BCSR((data, like.indices, like.indptr), shape=like.shape),
+    spsolve=lambda a, b: sparse.linalg.spsolve(a.data, a.indices, a.indptr, b),
     solve_lower=partial(linalg.solve_triangular, lower=True),
     scan=lambda step, state, xs: lax.scan(lambda state, x: (step(x, *state), None), state, xs)[0],
     iterate=lambda step, state, n: lax.scan(lambda state, _: (step(*state), None), state, length=n)[0],
