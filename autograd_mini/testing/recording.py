@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import Tensor, vjp
-from ..extend import Kind, Mode, Node, Op, dense, node_of, using
+from ..extend import Kind, Mode, Node, Op, attempt, dense, node_of, using
 from .differences import Array
 from .points import plain
 from .surroundings import is_users
@@ -95,11 +95,9 @@ class Recording(Mode):
             self.step_of.update(zip(map(node_of, tensors), self.parameters))
             self.caller = sys._getframe()
             try:
-                result = cost(tensors)
-            except (
-                TypeError,
-                ValueError,
-            ):  # perhaps only after the cost, in a backward pass of the function's own
+                result = attempt(cost, tensors)
+            except (TypeError, ValueError):
+                # Tensors may have been stopped only after the cost, in a backward pass of the function's own.
                 if (result := self.result) is None:
                     raise
             finally:
@@ -145,9 +143,11 @@ class Recording(Mode):
         index, inputs = len(self.step_of), []
         for position, arg in enumerate(args):
             known = self.step_of.get(node_of(arg))
-            inputs.append(known or Step(index - 1, plain(arg), f"{op.name}'s argument {position}", 0, stack))
+            inputs.append(
+                known or Step(index - 1, _numbers(arg), f"{op.name}'s argument {position}", 0, stack)
+            )
             self.entries += 0 if known else inputs[-1].value.size
-        step = self.step_of[node] = Step(index, plain(out), op.name, 0, stack, op, inputs, kwargs)
+        step = self.step_of[node] = Step(index, _numbers(out), op.name, 0, stack, op, inputs, kwargs)
         for parent in inputs:
             step.sources |= parent.sources
         if self.is_cost(step):
@@ -164,7 +164,8 @@ class Recording(Mode):
         if step is None:
             return proceed(node, g)
         self.cotangents[step] = g
-        if step not in self.changes:
+        # The cotangent of a bundle of outputs is no array, and cannot be changed like one.
+        if step not in self.changes or not all(s.value.size for s in (step, *step.inputs)):
             return proceed(node, g)
 
         def rule(g: Array) -> Shares:
@@ -220,6 +221,11 @@ class Recording(Mode):
             math.prod(size) ** 0.5 for step, size in zip(self.steps, sizes) if step.is_a(Kind.PRODUCT)
         ]
         return len(sizes) + sum(map(max, sizes)) / 2000 + sum(products) / 30_000
+
+
+def _numbers(value: Any) -> Array:
+    """An op with several outputs has a bundle as its value. The numbers are in the steps that take its parts."""
+    return np.zeros(0) if getattr(value, "dtype", None) == np.dtype(object) else plain(value)
 
 
 def _ends(code: CodeType) -> list[int]:

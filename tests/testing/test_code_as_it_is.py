@@ -10,6 +10,7 @@ import pytest
 from autograd_mini import Tensor, defop, grad, nn
 from autograd_mini.testing import BackpropError, check_backprop, check_layer
 from autograd_mini.testing.mistakes import search
+from autograd_mini.testing.mistakes.activations import find_activations
 from autograd_mini.testing.recording import Recording
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -325,6 +326,16 @@ def test_an_activation_is_known_however_it_is_spelled(name):
     assert caught.value.mistakes[0].startswith(f"The slope of {name.partition(',')[0]} is left out")
 
 
+def test_a_leaky_relu_whose_inputs_are_all_negative():
+    with pytest.raises(BackpropError, match="slope of leaky relu is left out"):
+        check_layer(lambda x: (np.where(x > 0, x, 0.15 * x), None), lambda dout, cache: dout, -abs(X))
+
+
+def test_a_zero_bias_on_tiny_values_is_not_taken_for_a_tanh():
+    f, values = (lambda p: np.sum(p[0] + p[1])), [1e-7 * B, 0 * B]
+    assert find_activations(Recording(f, values, ["z", "b"], f(values), lenient=False).steps) == {}
+
+
 def test_a_sigmoid_inside_a_cross_entropy():
     w, y = W[:, 0], 1.0 * (Y[:, 0] > 0)
     report = failure(
@@ -343,6 +354,15 @@ def test_a_mistake_is_named_beside_an_op_with_several_outputs():
     assert failure(lambda W: 2 * W + X.T @ np.ones((6, 2)), f, W).mistakes == [
         "The slope of tanh is left out."
     ]
+
+
+def test_a_function_that_stops_tensors_only_after_its_cost_is_searched_too():
+    def both(W):
+        value, dW = cost(W, B), np.zeros((3, 2))
+        dW += gradients(W, B, slope=lambda z: 1)[0]
+        return value, dW
+
+    assert failure(both, both, W).mistakes == ["The slope of tanh is left out."]
 
 
 def test_two_mistakes_at_once_are_not_named_as_one():

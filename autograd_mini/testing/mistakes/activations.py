@@ -130,11 +130,12 @@ def _outermost(activations: dict[Step, Activation]) -> dict[Step, Activation]:
 
 
 def _is_linear(activation: Activation) -> bool:
-    """On one side of 0, a copy looks like a relu, and a division by 5 like a leaky one."""
-    one_sided = np.all(activation.z > 0) or np.all(activation.z < 0)
-    return bool(one_sided and "elu" in activation.curve.name and np.ptp(activation.slope) == 0) and (
-        activation.output.name not in ("relu", "maximum")
-    )
+    """A copy looks like a relu above 0 and like a tanh near it. Below 0, a division by 5 looks like a leaky relu."""
+    curve, z, output = activation.curve, activation.z, activation.output
+    if output.name in ("relu", "maximum", "tanh"):
+        return False
+    is_scaled = "elu" in curve.name and np.all(z < 0) and output.name in ("multiply", "divide")
+    return bool(is_scaled or _close(output.value, z).all())
 
 
 def find_softmaxes(steps: Sequence[Step]) -> dict[Step, Softmax]:

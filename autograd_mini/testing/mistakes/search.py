@@ -79,7 +79,8 @@ class _Search:
             rounding = max(1e-6, 1e3 * precision([p.yours, p.value]))
             tolerance = rounding * abs(p.yours).max(initial=0) + 4 * abs(right - other).max(initial=0)
             tolerance += np.where(np.isfinite(p.tolerance), p.tolerance, 0).max(initial=0)
-            if not p.accepts(p.yours):  # or a mistake that changes nothing could pass for a small one
+            # Or a mistake that changes nothing could pass for a small one.
+            if not comparison.passes and not p.accepts(p.yours):
                 tolerance = min(tolerance, 0.02 * abs(p.yours - right).max())
             self.targets.append((p.yours, tolerance))
 
