@@ -135,5 +135,6 @@ def _cause(error: BaseException) -> str:
     """The user's last line before the error."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
     if not frames:
-        return type(error).__name__
+        earlier = error.__cause__ or error.__context__  # the engine rewords what NumPy made of its refusal
+        return _cause(earlier) if earlier else type(error).__name__
     return f"line {frames[-1].lineno}" + (f": {frames[-1].line}" if frames[-1].line else "")

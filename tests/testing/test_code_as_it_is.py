@@ -221,7 +221,7 @@ def filling_zeros(W, b):
 def test_finite_differences_stand_in_where_tensors_cannot_get_through(f):
     check_backprop(lambda p: gradients(*p), lambda p: f(*p), (W, B))
     report = failure(lambda p: (gradients(*p)[0], 1.001 * gradients(*p)[1]), lambda p: f(*p), (W, B))
-    assert "Tensors cannot get through f" in str(report) and "finite differences" in str(report)
+    assert "Tensors cannot get through f (line " in str(report) and "finite differences" in str(report)
     assert list(report.wrong) == ["p[1]"]
 
 
