@@ -20,6 +20,7 @@ from .functions import call, update
 from .inputs import read_only
 from .layers import as_text, is_traced, numbers
 from .refusals import refused
+from .shortcuts import binary, dispatch_one
 from .views import is_scalar
 
 if TYPE_CHECKING:
@@ -29,11 +30,7 @@ if TYPE_CHECKING:
 
 
 def _unary(ufunc: np.ufunc) -> takes.Unary:
-    return cast("takes.Unary", lambda self: dispatch(OPS[ufunc], (self,)))
-
-
-def _operator(ufunc: np.ufunc) -> Any:
-    return lambda self, other: dispatch(OPS[ufunc], (self, other))
+    return cast("takes.Unary", lambda self: dispatch_one(OPS[ufunc], self))
 
 
 def _in_place(ufunc: np.ufunc) -> takes.Binary:
@@ -42,8 +39,7 @@ def _in_place(ufunc: np.ufunc) -> takes.Binary:
 
 def _operators(ufunc: np.ufunc) -> tuple[takes.Binary, takes.Binary, takes.Binary]:
     """The plain, reflected and in-place forms."""
-    reflected = cast("takes.Binary", lambda self, other: dispatch(OPS[ufunc], (other, self)))
-    return _operator(ufunc), reflected, _in_place(ufunc)
+    return binary(ufunc), binary(ufunc, True), _in_place(ufunc)
 
 
 def _method(function: Function) -> Any:
@@ -72,8 +68,14 @@ class ArrayMethods(CoreTensor):
         if ufunc is np.isnan:
             self._check_caller()
         if method == "__call__" and not kwargs and ufunc in OPS:
-            return dispatch(OPS[ufunc], args)
+            if len(args) == 2:
+                return binary(ufunc)(*args)
+            return dispatch_one(OPS[ufunc], args[0]) if len(args) == 1 else dispatch(OPS[ufunc], args)
         return call(ufunc if method == "__call__" else (ufunc, method), args, kwargs)
+
+    def _dispatch_pair(self, ufunc: np.ufunc, a: object, b: object) -> Any:
+        """The general way for two arguments, of which this Tensor is one."""
+        return dispatch(OPS[ufunc], (a, b))
 
     def _check_caller(self) -> None:
         """SciPy's root finders test a value with `isnan` or `==`. If it passes, they return a root with no slope."""
@@ -85,31 +87,22 @@ class ArrayMethods(CoreTensor):
     def __array_function__(self, function: object, types: object, args: Any, kwargs: Any) -> Any:
         return call(function, args, kwargs)
 
-    if TYPE_CHECKING:  # the core's own operators
-        __add__: takes.Binary
-        __sub__: takes.Binary
-        __mul__: takes.Binary
-        __truediv__: takes.Binary
-        __matmul__: takes.Binary
-        __radd__: takes.Binary
-        __rsub__: takes.Binary
-        __rmul__: takes.Binary
-        __rtruediv__: takes.Binary
-        __rmatmul__: takes.Binary
-        __neg__: takes.Unary
-
-    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
-    __itruediv__, __imatmul__ = _in_place(np.divide), _in_place(np.matmul)
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(np.remainder)
     __pow__, __rpow__, __ipow__ = _operators(np.power)
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lt__: takes.Comparison = _operator(np.less)
-    __le__: takes.Comparison = _operator(np.less_equal)
-    __gt__: takes.Comparison = _operator(np.greater)
-    __ge__: takes.Comparison = _operator(np.greater_equal)
+    __lt__: takes.Comparison = binary(np.less)
+    __le__: takes.Comparison = binary(np.less_equal)
+    __gt__: takes.Comparison = binary(np.greater)
+    __ge__: takes.Comparison = binary(np.greater_equal)
+    __neg__ = _unary(np.negative)
     __pos__, __abs__, __invert__ = _unary(np.positive), _unary(np.absolute), _unary(np.invert)
 
     def __divmod__(self, other: Operand) -> tuple[Tensor, Tensor]:

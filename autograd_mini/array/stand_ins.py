@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.graph import EAGER
 from ..core.op import OPS, Function, Value
-from ..core.tensor import IMMUTABLE, dispatch
+from ..core.tensor import dispatch
 from .advice import PACKAGE, package_of
 from .layers import peek
 from .refusals import ConversionError
@@ -59,13 +59,12 @@ class StandIn(Tensor, metaclass=_Undisclosed):
         is_a_batch = type(value) is np.ndarray and value.ndim > 0
         return self.dtype.type if is_a_batch else type(value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Value, **kwargs: Any) -> Any:
-        for arg in args:
-            if type(arg) not in _ORDINARY and _is_pandas(arg):
-                from .tables import with_labels
+    def _dispatch_pair(self, ufunc: np.ufunc, a: object, b: object) -> Any:
+        if _is_pandas(a) or _is_pandas(b):  # an array combined with a pandas object gives a pandas object
+            from .tables import with_labels
 
-                return with_labels(ufunc, method, args, kwargs)
-        return Tensor.__array_ufunc__(self, ufunc, method, *args, **kwargs)
+            return with_labels(ufunc, "__call__", (a, b), {})
+        return dispatch(OPS[ufunc], (a, b))
 
     def __array_function__(self, function: object, types: Any, args: Any, kwargs: Any) -> Any:
         result = Tensor.__array_function__(self, function, types, args, kwargs)
@@ -107,32 +106,12 @@ class StandIn(Tensor, metaclass=_Undisclosed):
 
 
 StandIn._result_type = StandIn
-_ORDINARY = IMMUTABLE | {np.ndarray, Tensor, StandIn}
 retype: Function = vars(object)["__class__"].__set__
 """`retype(tensor, cls)` changes the class of a Tensor that nobody else has yet."""
 
 
 def _is_pandas(value: object) -> bool:
     return not isinstance(value, Tensor) and hasattr(type(value), "iloc")
-
-
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Function:
-    """As a Tensor's, except that an array combined with a pandas object gives a pandas object."""
-
-    def method(self: StandIn, other: Value) -> Any:
-        args = (other, self) if reflected else (self, other)
-        if type(other) not in _ORDINARY and _is_pandas(other):
-            return self.__array_ufunc__(ufunc, "__call__", *args)
-        return dispatch(OPS[ufunc], args)
-
-    return method
-
-
-for _name, _ufunc in BINARY.items():
-    setattr(StandIn, f"__{_name}__", _operator(_ufunc))
-    setattr(StandIn, f"__r{_name}__", _operator(_ufunc, reflected=True))
-for _name, _ufunc in COMPARISONS.items():
-    setattr(StandIn, f"__{_name}__", _operator(_ufunc))
 
 
 class _NoSuchMethod(AttributeError, TypeError):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..core.graph import EAGER, Node, leaf
-from ..core.modes import current_context, levels, unrecorded
+from ..core.modes import DEFAULT, current_context, levels, unrecorded
 from ..core.op import Value
 from ..core.tensor import Tensor as CoreTensor
 from .gradients import accumulate, conjugate
@@ -163,8 +163,10 @@ class Tensor(ArrayMethods):
     _accumulate = staticmethod(accumulate)
 
     def _current(self) -> Self:
-        is_ordinary = self._link is None and self._node is not None and self._node.layer is EAGER
-        return self if is_ordinary and not current_context().modes else live(self)
+        node = self._node
+        if self._link is None and node is not None and node.layer is EAGER and current_context() is DEFAULT:
+            return self
+        return cast(Self, live(self))
 
     def _constant(self, value: Value) -> Tensor:
         tensor: Tensor = constant(value, self._result_type)

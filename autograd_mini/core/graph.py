@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -65,7 +66,7 @@ class Node:
     name: str | None  # set only if the user gave one
 
     op: Op
-    parents: list[Any]  # for each argument its node, or None for a constant. A leaf has no arguments.
+    parents: Sequence[Any]  # for each argument its node, or None for a constant. A leaf has no arguments.
     rules: list[tuple[int, Function]]
     # What the rules will read. The backward walk drops these once it has used them.
     output: Value
@@ -80,7 +81,7 @@ class Node:
 def leaf(layer: Layer, shape: Shape, dtype: np.dtype[Any]) -> Node:
     node = Node()
     node.layer, node.order, node.shape, node.dtype = layer, next(countdown), shape, dtype
-    node.parents, node.grad = [], None
+    node.parents, node.grad = (), None
     return node
 
 
@@ -91,7 +92,7 @@ def backpropagate(seeds: dict[Node, Value], retain_graph: bool = False) -> dict[
     is, so if we always take the newest node that is waiting, its sum is complete.
     """
     shares_of, pending, kept = current_context().wrap_pull(pull), dict(seeds), {}
-    waiting = sorted((node.order, node) for node in pending if node.parents)
+    waiting = sorted([(node.order, node) for node in pending if node.parents])
     while waiting:
         _, node = heappop(waiting)
         g = pending.pop(node)
@@ -119,9 +120,10 @@ def pull(node: Node, g: Value) -> Shares:
         )
     if isinstance(g, Cotangent):
         return g.pull(node)
-    args, kwargs, shares = (g, node.output, *node.args), node.kwargs, []
+    output, args, kwargs, shares = node.output, node.args, node.kwargs, []
+    is_pair = len(args) == 2 and not kwargs  # Python is much quicker at a call that has no stars
     for position, rule in node.rules:
-        share = rule(*args, **kwargs) if kwargs else rule(*args)
+        share = rule(g, output, args[0], args[1]) if is_pair else rule(g, output, *args, **kwargs)
         if node.op.joint:
             return [
                 (parent, part) for parent, part in zip(node.parents, share) if parent and part is not None

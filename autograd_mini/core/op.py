@@ -29,9 +29,14 @@ class Kind(enum.Enum):
     OPAQUE = enum.auto()  # none of these
 
 
-Plan: TypeAlias = tuple[list[tuple[int, Function]], bool, list[int]]
-"""For one call of an op: the rules to run, each with the position of its argument; whether they read the
-output; and the positions of the arguments that they do not read."""
+@dataclass(slots=True)
+class Plan:
+    """What the backward pass will need of one call of an op."""
+
+    rules: list[tuple[int, Function]]  # each with the position of its argument
+    reads_output: bool
+    read: list[int]  # the positions of the arguments whose numbers the rules read
+    unread: list[int]
 
 
 @dataclass(eq=False)
@@ -55,8 +60,9 @@ class Op:
         """What the backward pass will need, if `wanted` has a + for each argument that wants a gradient."""
         rules = [(i, rule) for i, rule in enumerate(self.rules) if rule and (self.joint or wanted[i] == "+")]
         reads = [_reads(rule, len(wanted)) for _, rule in rules]
-        unread = [i for i in range(len(wanted)) if not any(read[1 + i] for read in reads)]
-        plan = rules, any(read[0] for read in reads), unread
+        plan = Plan(rules, any(read[0] for read in reads), [], [])
+        for i in range(len(wanted)):
+            (plan.read if any(read[1 + i] for read in reads) else plan.unread).append(i)
         if len(wanted) <= 4:  # longer lists of arguments rarely come again
             self.plans[wanted] = plan
         return plan

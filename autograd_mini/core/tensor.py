@@ -10,9 +10,9 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from .graph import EAGER, NOT_KEPT, Cotangent, Node, backpropagate, countdown, dense, leaf
+from .graph import EAGER, NOT_KEPT, Cotangent, Layer, Node, backpropagate, countdown, dense, leaf
 from .modes import current_context
-from .op import FUNCTIONS, OPS, Op, Shape, Value
+from .op import FUNCTIONS, OPS, Op, Plan, Shape, Value
 
 NO_KEYWORDS: dict[str, Any] = {}
 IMMUTABLE = {float, int, bool, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")}
@@ -176,7 +176,7 @@ def dispatch(op: Op, args: Sequence[Value], kwargs: dict[str, Any] = NO_KEYWORDS
     if context.modes and seen < len(context.modes):
         return context.modes[seen].apply(op, args, kwargs, functools.partial(dispatch, seen=seen + 1))
 
-    # 1. Take each argument apart, into its value and its node. `wanted` gets a + for each that has a node.
+    # Take each argument apart, into its value and its node. `wanted` gets a + for each that has a node.
     values, parents = [], []
     tensor = layer = None
     wanted, has_arrays, is_nested = "", False, False
@@ -208,7 +208,7 @@ def dispatch(op: Op, args: Sequence[Value], kwargs: dict[str, Any] = NO_KEYWORDS
     if layer is not None and not layer.records:
         return layer.interpret(op, values, parents, kwargs)
 
-    # 2. Compute. Values that are themselves Tensors go round again, so that their own layer sees the op too.
+    # Compute. Values that are themselves Tensors go round again, so that their own layer sees the op too.
     if is_nested:
         output = dispatch(op, values, kwargs)
         if isinstance(output, Tensor) and output._node is None:  # the lower layer was not recording
@@ -217,30 +217,35 @@ def dispatch(op: Op, args: Sequence[Value], kwargs: dict[str, Any] = NO_KEYWORDS
         try:
             output = op.forward(*values, **kwargs) if kwargs else op.forward(*values)
         except ValueError as error:
-            _name_the_shapes(error, op, values)
+            name_the_shapes(error, op, values)
             raise
     if tensor is None:
         return output
 
-    # 3. Find the rules that the backward pass would run. With none, there is nothing to record.
-    rules, reads_output, unread = op.plans.get(wanted) or op.plan(wanted)
-    dtype = output.dtype
-    if layer is None or not rules or layer.level <= context.paused or dtype.kind in "biu":
-        is_index_or_truth = not op.rules and dtype.kind in "biu"  # left plain, so it can index plain arrays
+    # Record, unless no gradient could flow back through the output.
+    plan = op.plans.get(wanted) or op.plan(wanted)
+    is_whole_numbers = output.dtype.kind in "biu"
+    if layer is None or layer.level <= context.paused or not plan.rules or is_whole_numbers:
+        is_index_or_truth = is_whole_numbers and not op.rules  # left plain, so that it can index plain arrays
         return output if is_index_or_truth or is_nested else tensor._constant(output)
-
-    # 4. Record a node, with just the values that those rules read.
-    for i in unread:
-        values[i] = parents[i]  # a node has the shape and dtype, without the numbers
     if has_arrays:
-        for i, arg in enumerate(args):
-            if type(arg) is ndarray and values[i] is arg:
-                values[i] = tensor._snapshot(arg)
+        for i in plan.read:
+            if type(args[i]) is ndarray:
+                values[i] = tensor._snapshot(args[i])
+    return record(layer, op, plan, output, values, parents, kwargs)
+
+
+def record(
+    layer: Layer, op: Op, plan: Plan, output: Value, values: list[Value], parents: list[Any], kwargs: Any
+) -> Tensor:
+    """`output` as a Tensor, with a new node that saves just the values that the rules will read."""
+    for i in plan.unread:
+        values[i] = parents[i]  # a node has the shape and dtype, without the numbers
     node = Node()
     node.layer, node.order, node.grad = layer, next(countdown), NOT_KEPT
-    node.op, node.parents, node.rules = op, parents, rules
-    node.shape, node.dtype = output.shape, dtype
-    node.output, node.args, node.kwargs = output if reads_output else None, values, kwargs
+    node.op, node.parents, node.rules = op, parents, plan.rules
+    node.shape, node.dtype = output.shape, output.dtype
+    node.output, node.args, node.kwargs = output if plan.reads_output else None, values, kwargs
     result = _new(layer.tensor_type)
     result._value, result._node, result._link = output, node, None
     return result
@@ -256,6 +261,6 @@ def _for_highest_layer(args: Sequence[Value]) -> list[Value]:
     ]
 
 
-def _name_the_shapes(error: ValueError, op: Op, values: list[Value]) -> None:
+def name_the_shapes(error: ValueError, op: Op, values: list[Value]) -> None:
     if type(error) is ValueError:
         error.args = (f"{op.name} of shapes {', '.join(str(np.shape(v)) for v in values)}: {error}",)

@@ -27,7 +27,9 @@ class ToldWhatIsWanted(Op):
     def plan(self, wanted: str) -> Plan:
         rule: Any = self.rules[0]
         positions = [i for i, flag in enumerate(wanted) if flag == "+"]
-        return [(0, functools.partial(rule, positions))], self.reads_output, []
+        return Plan(
+            [(0, functools.partial(rule, positions))], self.reads_output, list(range(len(wanted))), []
+        )
 
 
 def batched_by(op: AnyOp, rule: Function) -> AnyOp:

@@ -19,7 +19,7 @@ from ..array.gradients import conjugate
 from ..array.layers import layers_of
 from ..array.tensor import Tensor
 from ..core.graph import Node, Shares, dense, pull, unbroadcast
-from ..core.op import Function, Kind, Op, Shape, Value
+from ..core.op import Function, Kind, Op, Plan, Shape, Value
 from ..core.tensor import apply
 from .basic import BROADCAST_TO, DIVIDE, MULTIPLY, NEGATIVE, TRANSPOSE, elementwise
 from .declare import Composite
@@ -199,11 +199,12 @@ def _product_vjp(g: Value, own: Value, other: Value) -> Value:
 SQUARE.rules = (_square_vjp,)
 POWER.rules = (_power_vjp, POWER.rules[1])
 # Only a product of two variables can be a square, so other products pay nothing for the test.
-MULTIPLY.plans["++"] = (
+MULTIPLY.plans["++"] = Plan(
     [
         (0, lambda g, _y, a, b: _product_vjp(g, a, b) if isinstance(b, Tensor) else g * b),
         (1, lambda g, _y, a, b: _product_vjp(g, b, a) if isinstance(a, Tensor) else g * a),
     ],
-    False,
-    [],
+    reads_output=False,
+    read=[0, 1],
+    unread=[],
 )

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..array.functions import implements
+from ..array.shortcuts import dispatch_one
 from ..core.op import Function, Kind, Op, Shape, Value
-from ..core.tensor import dispatch
 from .basic import axes_of, broadcast_to, restored, total
 from .declare import array
 from .elementwise import cast, keep
@@ -22,7 +22,7 @@ def reducer(op: Op) -> Function:
     """A function that applies a reduction, and takes any `axis` that NumPy does."""
 
     def reduce(x: Value, axis: Any = None, keepdims: bool = False) -> Value:
-        return dispatch(op, (x,), {"axis": axes_of(x, axis), "keepdims": bool(keepdims)})
+        return dispatch_one(op, x, {"axis": axes_of(x, axis), "keepdims": bool(keepdims)})
 
     return reduce
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..array.shortcuts import dispatch_one
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import apply, dispatch
 from .basic import restored
@@ -116,7 +117,7 @@ def _identity(size: int) -> Value:
 
 
 def _one_hot_forward(labels: Value, classes: int, axis: int) -> Value:
-    shape, labels = labels.shape, dispatch(CHECK_RANGE, (labels,), {"size": classes})
+    shape, labels = labels.shape, dispatch_one(CHECK_RANGE, labels, {"size": classes})
     if type(labels) is np.ndarray and axis == len(shape) and classes <= 128:
         return _identity(classes).take(labels, 0)
     labels = labels.reshape(shape[:axis] + (1,) + shape[axis:])
@@ -175,10 +176,10 @@ def cross_entropy(logits: Value, target: Value, reduction: str, axis: int) -> Va
     """
     x, d, shape = logits, target, logits.shape  # `source` and `explain` print these names
     if d.shape != shape:
-        d = dispatch(ONE_HOT, (d,), {"classes": shape[axis], "axis": axis})
+        d = dispatch_one(ONE_HOT, d, {"classes": shape[axis], "axis": axis})
     options = {
         "axis": (axis,) if reduction == "none" else tuple(range(len(shape))),
         "divisor": math.prod(shape) // shape[axis] if reduction == "mean" else 1,
         "classes": axis,
     }
-    return dispatch(CROSS_ENTROPY, (x, dispatch(LOG_SOFTMAX, (x,), {"axis": axis}), d), options)
+    return dispatch(CROSS_ENTROPY, (x, dispatch_one(LOG_SOFTMAX, x, {"axis": axis}), d), options)

@@ -10,12 +10,13 @@ import numpy as np
 from ..array.functions import implements
 from ..array.layers import alias, is_leaf, layers_of, numbers
 from ..array.refusals import ConversionError
+from ..array.shortcuts import dispatch_one
 from ..array.tensor import Tensor
 from ..array.views import is_scalar, link, write
 from ..core.graph import Node
 from ..core.modes import current_context
 from ..core.op import Shape, Value
-from ..core.tensor import apply, dispatch
+from ..core.tensor import apply
 from .basic import broadcast_to
 from .declare import array
 from .elementwise import cast
@@ -100,7 +101,7 @@ def getitem(x: Value, key: Any) -> Value:
     if basic:
         if None in parts and all(part is None or part is Ellipsis or part == EVERYTHING for part in parts):
             return x.reshape(shape_only(x.shape)[parts].shape)  # new axes only: no scatter is needed
-        out = dispatch(INDEX, (x,), {"key": parts})
+        out = dispatch_one(INDEX, x, {"key": parts})
         if (
             isinstance(x, Tensor)
             and getattr(x._node, "op", None) in (ASSIGN, OVERWRITE)
