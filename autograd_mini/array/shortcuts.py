@@ -54,7 +54,8 @@ def binary(ufunc: np.ufunc, reflected: bool = False) -> Function:
     """The function that dispatches `ufunc` on two arguments, which serves as its operator too."""
 
     def general(a: Value, b: Value) -> Value:
-        return (a if isinstance(a, Tensor) else b)._dispatch_pair(ufunc, a, b)
+        tensor: Any = a if isinstance(a, Tensor) else b
+        return tensor._dispatch_pair(ufunc, a, b)
 
     def operator(a: Value, b: Value) -> Value:
         if reflected:

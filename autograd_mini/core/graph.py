@@ -120,10 +120,12 @@ def pull(node: Node, g: Value) -> Shares:
         )
     if isinstance(g, Cotangent):
         return g.pull(node)
-    output, args, kwargs, shares = node.output, node.args, node.kwargs, []
-    is_pair = len(args) == 2 and not kwargs  # Python is much quicker at a call that has no stars
+    args, shares = node.args, []
     for position, rule in node.rules:
-        share = rule(g, output, args[0], args[1]) if is_pair else rule(g, output, *args, **kwargs)
+        if node.kwargs or len(args) != 2:
+            share = rule(g, node.output, *args, **node.kwargs)
+        else:  # the same call, in the form that Python makes fastest
+            share = rule(g, node.output, args[0], args[1])
         if node.op.joint:
             return [
                 (parent, part) for parent, part in zip(node.parents, share) if parent and part is not None

@@ -9,6 +9,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from ..core.op import Function, Shape, Value
@@ -92,7 +93,7 @@ def _in_stages(x: NDArray[Any], axis: Shape) -> Value:
 
 
 def _subtract(a: Value, b: Value) -> Value:
-    if type(a) is type(b) is np.ndarray and a.ndim == 3 and b.ndim in (2, 3) and a.shape[1] == 1:
+    if type(a) is ndarray and a.ndim == 3 and type(b) is ndarray and b.ndim in (2, 3) and a.shape[1] == 1:
         return _all_differences(a, b)
     return a - b
 
@@ -112,13 +113,13 @@ def _all_differences(a: Value, b: Value) -> Value:
 
 
 def _matmul(a: Value, b: Value) -> Value:
-    if (
-        type(a) is type(b) is np.ndarray and a.size > 1 < b.size and b.ndim <= 2
-    ):  # dot of size 1 makes NaN × 0 = 0
+    if type(a) is not ndarray or type(b) is not ndarray:
+        return np.matmul(a, b)
+    if b.ndim <= 2 and a.size > 1 and b.size > 1:  # with one entry, dot would make NaN × 0 = 0
         if len(b) > _LONGEST_RUN and a.shape[-1] == len(b) and np.result_type(a, b).char in _SHORTER_RUNS:
             return _long_product(a, b)
         return a.dot(b) if a.ndim <= 2 else rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
-    if type(a) is type(b) is np.ndarray and a.ndim > 2 and b.ndim > 1 and a.shape[-1] == b.shape[-2] == 1:
+    if a.ndim > 2 and b.ndim > 1 and a.shape[-1] == b.shape[-2] == 1:
         return a * b  # a batch of outer products, for which np.matmul has no fast loop
     return np.matmul(a, b)
 

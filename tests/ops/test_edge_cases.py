@@ -180,8 +180,7 @@ def test_exact(name, run):
 @pytest.mark.parametrize("name", SHAPED_BY_DATA)
 def test_shaped_by_data(name):
     check(lambda f: f, *SHAPED_BY_DATA[name])
-    with pytest.raises(TypeError, match="shape"):
-        check(ag.jit, *SHAPED_BY_DATA[name])
+    check(ag.jit, *SHAPED_BY_DATA[name])
 
 
 @pytest.mark.parametrize("name", RIGHT_OR_LOUD)
