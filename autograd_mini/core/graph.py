@@ -24,16 +24,17 @@ NOT_KEPT: Any = object()
 """The `grad` of a node that nobody has asked to keep a gradient for."""
 
 countdown = itertools.count(0, -1)
-"""Numbers the nodes as they are made, so that the smallest number is the newest."""
+"""Numbers the nodes as they are made, downwards because a heap gives the smallest first and we want the newest."""
 
 
 class Layer:
-    """One graph. `backward` needs only one, but each call of `grad` starts another, at a higher level.
+    """One graph (and not a layer of a network). `backward` needs only one, but each `grad` starts another.
 
-    That is how derivatives nest. To the inner graph, a Tensor of the outer one is just a value. The inner
-    graph's rules run on those values, and so the outer graph records the backward pass like any other code.
+    That is how derivatives nest. In grad(grad(f)), the graph that starts later has the higher level, and its
+    values are Tensors of the lower one. Its rules run on those, so the lower graph records the backward pass.
 
-    A subclass can give ops another meaning altogether, by turning `records` off and defining `interpret`.
+    A subclass can give ops another meaning, such as "do this for every example", by turning `records` off and
+    defining `interpret`.
     """
 
     tensor_type: type[Tensor]  # the class of this layer's results
@@ -47,7 +48,7 @@ class Layer:
 
 
 EAGER = Layer(level=0)
-"""The graph that `Tensor(..., requires_grad=True)` starts and `backward` walks."""
+"""The default graph, which `Tensor(..., requires_grad=True)` starts and `backward` walks."""
 
 
 @dataclass(init=False, repr=False, eq=False, slots=True)
@@ -68,7 +69,7 @@ class Node:
     op: Op
     parents: Sequence[Any]  # for each argument its node, or None for a constant. A leaf has no arguments.
     rules: list[tuple[int, Function]]
-    # What the rules will read. The backward walk drops these once it has used them.
+    # What the rules will read. The backward walk drops the first two once it has used them.
     output: Value
     args: Any
     kwargs: Any
@@ -91,24 +92,24 @@ def backpropagate(seeds: dict[Node, Value], retain_graph: bool = False) -> dict[
     A node's cotangent is the sum of its shares from all the nodes that used it. Those are all newer than it
     is, so if we always take the newest node that is waiting, its sum is complete.
     """
-    shares_of, pending, kept = current_context().wrap_pull(pull), dict(seeds), {}
-    waiting = sorted([(node.order, node) for node in pending if node.parents])
-    while waiting:
-        _, node = heappop(waiting)
-        g = pending.pop(node)
+    run_rules, cotangents, kept = current_context().wrap_pull(pull), dict(seeds), {}
+    heap = sorted([(node.order, node) for node in cotangents if node.parents])
+    while heap:
+        _, node = heappop(heap)
+        g = cotangents.pop(node)
         if node.grad is not NOT_KEPT:
             kept[node] = dense(g)
-        for parent, share in shares_of(node, g):
+        for parent, share in run_rules(node, g):
             if share.shape != parent.shape or share.dtype is not parent.dtype:
                 share = unbroadcast(share, parent.shape, parent.dtype)
-            if parent in pending:
-                share = pending[parent] + share
+            if parent in cotangents:
+                share = cotangents[parent] + share
             elif parent.parents:
-                heappush(waiting, (parent.order, parent))
-            pending[parent] = share
+                heappush(heap, (parent.order, parent))
+            cotangents[parent] = share
         if not retain_graph:
             node.output = node.args = None
-    return kept | pending  # only leaves are left in `pending`
+    return kept | cotangents  # only the leaves' are left
 
 
 def pull(node: Node, g: Value) -> Shares:
@@ -157,7 +158,7 @@ def _broadcast_axes(shape: Shape, full: Shape) -> Shape:
 
 
 class Cotangent:
-    """A cotangent that knows more than an array could, such as that all but one of its entries are zero.
+    """Most cotangents are arrays. This is for one that knows more, such as that only one entry is not zero.
 
     A rule may return one. The walk then leaves it to add itself up, and to run the next node's rules.
     """

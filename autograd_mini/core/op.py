@@ -1,8 +1,9 @@
 """What an operation is, and the registry in which a Tensor finds one.
 
 Backprop by hand has one δ rule for each layer. Here each operation y = f(a, b) has one rule for each
-argument. A rule is given g = ∂loss/∂y, called the *cotangent* of y, and returns that argument's *share*
-of ∂loss/∂a. For y = a * b, the share of a is g * b. This is the chain rule, as a vector-Jacobian product.
+argument. A rule is given g = ∂loss/∂y, called the *cotangent* of y, and returns the argument's *share*:
+this op's contribution to ∂loss/∂a. For y = a * b, the share of a is g * b.
+This is the chain rule, as a vector-Jacobian product.
 """
 
 import enum
@@ -45,7 +46,7 @@ class Op:
 
     A rule of None means that no gradient flows to that argument. Rules need not undo broadcasting.
     To save memory, a rule puts an underscore before each parameter whose numbers it does not read, and that
-    value is not saved. It can still ask such a parameter for its shape, if it is the rule's own argument.
+    value is not saved. The rule's own argument then arrives as its node, which still has `shape` and `dtype`.
     """
 
     name: str
@@ -53,11 +54,11 @@ class Op:
     forward: Function
     rules: tuple[Function | None, ...] = ()
     symbol: str | None = None  # Python's operator for it, if there is one
-    joint: bool = False  # it has just one rule, which returns the shares of all arguments at once
+    joint: bool = False  # one rule returns the shares of all the arguments, as concatenate's does
     plans: dict[str, Plan] = field(default_factory=dict, init=False, repr=False)
 
     def plan(self, wanted: str) -> Plan:
-        """What the backward pass will need, if `wanted` has a + for each argument that wants a gradient."""
+        """What the backward pass will need. `wanted` is "+-" if only the first of two arguments needs a gradient."""
         rules = [(i, rule) for i, rule in enumerate(self.rules) if rule and (self.joint or wanted[i] == "+")]
         reads = [_reads(rule, len(wanted)) for _, rule in rules]
         plan = Plan(rules, any(read[0] for read in reads), [], [])

@@ -16,7 +16,7 @@ from .op import FUNCTIONS, OPS, Op, Plan, Shape, Value
 
 NO_KEYWORDS: dict[str, Any] = {}
 IMMUTABLE = {float, int, bool, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")}
-"""The types that cannot be changed in place, so that an op may keep one as it is."""
+"""Python's and NumPy's scalar types. They cannot be changed in place, so that an op may keep one as it is."""
 
 _new = object.__new__
 
@@ -33,13 +33,13 @@ class Tensor:
     """A value, and the node that says how it came about. A constant has no node.
 
     This class has what reverse mode needs. The Tensor that users get extends it with the rest of what an
-    ndarray can do, and with checks of their input.
+    ndarray can do, with `no_grad` and updates in place, and with checks of their input.
     """
 
     __slots__ = ("_link", "_node", "_value")
     _value: Value  # an array that is never changed, or a Tensor of a lower layer
     _node: Any
-    _link: Any  # None, or an object whose `refresh(tensor)` must be called before the value is read
+    _link: Any  # None, unless a write to another Tensor can change this one: then call its `refresh` first
 
     def __init__(self, data: ArrayLike, requires_grad: bool = False) -> None:
         self._value, self._link = np.array(data, float), None
@@ -101,7 +101,7 @@ class Tensor:
 
     def _accumulate(self, cotangents: dict[Node, Value]) -> None:
         for node, g in cotangents.items():
-            node.grad = np.array(dense(g)) if node.grad is None else node.grad + dense(g)
+            node.grad = np.array(dense(g) if node.grad is None else node.grad + dense(g))
 
     def retain_grad(self) -> None:
         """Have `backward` keep this intermediate's gradient, its δ, in `.grad`."""
@@ -170,6 +170,7 @@ def apply(op: Op, /, *args: Value, **kwargs: Any) -> Value:
 def dispatch(op: Op, args: Sequence[Value], kwargs: dict[str, Any] = NO_KEYWORDS, seen: int = 0) -> Value:
     """Run `op` and, if an argument is in a graph, add a node to that graph. Every op passes through here.
 
+    On a first reading, assume no modes, no links and one graph. Then this unwraps, computes and records.
     `seen` counts the modes that have had their turn with this call.
     """
     context = current_context()
@@ -224,7 +225,7 @@ def dispatch(op: Op, args: Sequence[Value], kwargs: dict[str, Any] = NO_KEYWORDS
 
     # Record, unless no gradient could flow back through the output.
     plan = op.plans.get(wanted) or op.plan(wanted)
-    is_whole_numbers = output.dtype.kind in "biu"
+    is_whole_numbers = output.dtype.kind in "biu"  # booleans and integers
     if layer is None or layer.level <= context.paused or not plan.rules or is_whole_numbers:
         is_index_or_truth = is_whole_numbers and not op.rules  # left plain, so that it can index plain arrays
         return output if is_index_or_truth or is_nested else tensor._constant(output)
@@ -240,7 +241,7 @@ def record(
 ) -> Tensor:
     """`output` as a Tensor, with a new node that saves just the values that the rules will read."""
     for i in plan.unread:
-        values[i] = parents[i]  # a node has the shape and dtype, without the numbers
+        values[i] = parents[i]  # its node, or None for a constant, takes its place
     node = Node()
     node.layer, node.order, node.grad = layer, next(countdown), NOT_KEPT
     node.op, node.parents, node.rules = op, parents, plan.rules
@@ -252,7 +253,10 @@ def record(
 
 
 def _for_highest_layer(args: Sequence[Value]) -> list[Value]:
-    """`args` as the innermost graph sees them: a Tensor of any other layer is a constant that holds a Tensor."""
+    """`args` as the highest graph sees them. In grad(lambda x: grad(lambda y: x * y)(1.0)), x is a constant to y's.
+
+    So a Tensor of a lower layer is wrapped in one with no node, and its own layer gets its turn afterwards.
+    """
     nodes = [arg._node if isinstance(arg, Tensor) else None for arg in args]
     highest = max(node.layer.level for node in nodes if node)
     return [

@@ -1,4 +1,4 @@
-"""The plain rules: enough for a neural network. This file needs nothing but `core/`.
+"""The plain rules: enough for the gradients of a neural network. This file needs nothing but `core/`.
 
 In each rule, `g` is the cotangent of the output and `y` is the output itself. The op's arguments follow.
 Rules are written in ordinary NumPy, so they also run on Tensors, which is what gives second derivatives.
@@ -81,7 +81,7 @@ def total(x: Value, axis: int | Shape | None = None, keepdims: bool = False) -> 
 
 
 # For matrices Y = AB, the share of A is G Bᵀ and the share of B is Aᵀ G.
-# The other lines say the same for vectors, and for stacks of matrices.
+# Each rule has that case first. Its other lines say the same for vectors, and for stacks of matrices.
 
 
 def _share_of_left(g: Value, _y: Value, _a: Value, b: Value) -> Value:
@@ -94,13 +94,13 @@ def _share_of_left(g: Value, _y: Value, _a: Value, b: Value) -> Value:
 
 def _share_of_right(g: Value, _y: Value, a: Value, _b: Value) -> Value:
     rank = len(_b.shape)
+    if a.ndim == 2 and rank <= 2:
+        return MATMUL.forward(a.T, g)
     if a.ndim == 1:
         return g * a if rank == 1 else a[:, None] * g[..., None, :]
     if rank > 2:
         return a.swapaxes(-1, -2) @ g
-    if a.ndim > 2:
-        a, g = rows(a), rows(g) if rank == 2 else g.reshape(g.size)
-    return MATMUL.forward(a.T, g)
+    return MATMUL.forward(rows(a).T, rows(g) if rank == 2 else g.reshape(g.size))
 
 
 def rows(x: Value) -> Value:
