@@ -6,7 +6,7 @@ from ..core.op import OPS, Function, Kind, Value
 from ..ops.basic import ADD, DIVIDE, MULTIPLY
 from ..ops.elementwise import CAST, KEEP, WHERE
 from ..ops.indexing import ASSIGN, OVERWRITE, SCATTER
-from ..ops.several import Bundle
+from ..ops.several import PART, PART_WITHOUT_SLOPE, Bundle, Several
 from ..ops.shapes import CONCATENATE
 from .program import Program, Var
 from .script import Script, row
@@ -20,8 +20,15 @@ def call(script: Script, step: Var, args: list[str]) -> str:
     if step.op in (ADD, MULTIPLY, DIVIDE):
         return f"{args[0]} {step.op.symbol} {args[1]}"
     keywords = [f"{key}={script.bind(value)}" for key, value in step.kwargs.items()]
-    expression = f"{script.bind(step.op.forward)}({', '.join(args + keywords)})"
-    if step.op.kind in (Kind.OPAQUE, Kind.MATRIX):
+    # A factorisation's own tuple will do for a bundle.
+    forward = (
+        step.op.function if type(step.op) is Several and step.op.kind is Kind.MATRIX else step.op.forward
+    )
+    expression = f"{script.bind(forward)}({', '.join(args + keywords)})"
+    if step.op in (PART, PART_WITHOUT_SLOPE):
+        expression = f"{args[0]}[{step.kwargs['index']}]"
+    # A bundle's parts are checked as they are taken.
+    if step.op.kind in (Kind.OPAQUE, Kind.MATRIX) and step.dtype != Bundle.dtype:
         return f"{script.bind(_as_traced)}({expression}, {script.bind(step)})"
     return expression
 
@@ -34,8 +41,6 @@ def makes_an_array(step: Var) -> bool:
 
 
 def _as_traced(value: Value, step: Var) -> Value:
-    if step.dtype == Bundle.dtype:  # each of its parts is checked when it is taken
-        return value
     array = np.asarray(value)
     if array.shape != step.shape or array.dtype != step.dtype:
         assert step.op

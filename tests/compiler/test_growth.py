@@ -12,6 +12,8 @@ from programs import python_steps, recorded
 
 import autograd_mini as ag
 from autograd_mini.compiler import native, numpy_backend
+from autograd_mini.compiler.native import memory
+from autograd_mini.compiler.native.expressions import Buffer
 from autograd_mini.compiler.simplify import simplify
 from autograd_mini.transforms import jacobians
 
@@ -78,6 +80,26 @@ def test_transposing_a_long_chain_needs_no_deep_stack():
 def test_a_product_is_not_computed_again_for_its_transpose():
     steps = simplify(recorded(chain(LINKS["product"], 10), np.eye(2), TURN)).steps
     assert sum(step.op.name == "matmul" and step.ndim == 2 for step in steps) == 3 * 10
+
+
+@both_backends
+def test_taking_one_of_several_outputs_costs_next_to_nothing(module):
+    def work(f):
+        return python_steps(module.compile_program(simplify(recorded(f, TURN))), TURN)
+
+    def taking_a_part(a):
+        return np.linalg.slogdet(2 * a)[1]
+
+    def extra(f, alone):
+        return work(f) - python_steps(alone, TURN)
+
+    # One line takes the part. Nothing else is called or checked for its sake.
+    assert extra(taking_a_part, np.linalg.slogdet) <= extra(lambda a: np.linalg.det(2 * a), np.linalg.det) + 2
+
+
+def test_a_gap_that_is_just_too_small_does_not_grow_the_arena():
+    first, second, third = (Buffer(np.dtype(float), size) for size in (100_000, 100_000, 101_000))
+    assert memory.plan([[first, second], [second, third]])[1] < 1.01 * (second.nbytes + third.nbytes)
 
 
 class TestWrites:

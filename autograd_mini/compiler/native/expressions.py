@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,3 +140,4 @@ class Call:
     step: Var
     args: list[Any]
     result: Buffer
+    parts: dict[Var, Buffer] = field(default_factory=dict)  # of a result that is a bundle

@@ -174,7 +174,9 @@ def _settings_first(work: list[Task | Call]) -> list[Task | Call]:
                 early.append(task)
                 continue
         late.append(task)
-        waiting.add(task.result if isinstance(task, Call) else task.target.buffer)
+        waiting.update(
+            [task.result, *task.parts.values()] if isinstance(task, Call) else [task.target.buffer]
+        )
     return early + late
 
 

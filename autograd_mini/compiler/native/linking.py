@@ -174,22 +174,29 @@ class Linker:
 
     def _call(self, call: Call) -> None:
         script = self.script
-        is_foreign = isinstance(call.step.op, UserOp) or call.step.dtype == Bundle.dtype
+        op, is_bundle = call.step.op, call.step.dtype == Bundle.dtype
+        assert op
+        is_foreign = isinstance(op, UserOp) or (is_bundle and op.kind is Kind.OPAQUE)
         args = [
             self._view(arg, var, is_foreign) if isinstance(arg, Ref) else script.bind(arg)
             for arg, var in zip(call.args, call.step.args)
         ]
         result = script.local(numpy_backend.call(script, call.step, args))
-        if call.step.dtype == Bundle.dtype:  # only NumPy calls read it, to take its parts
-            self.names[call.result] = result
-            return
-        # It must not be a view of the arena or of an argument, and kernels read it in C order.
-        copy = None if numpy_backend.makes_an_array(call.step) else True
-        script.lines.append(
-            f"{result} = {script.bind(np.array)}({result}, {script.bind(call.step.dtype)}, order='C', copy={copy})"
-        )
         self.names[call.result] = result
-        self.unseen[call.result] = None
+        if not is_bundle:
+            self._adopt(call.step, call.result)
+        for part, buffer in call.parts.items():
+            self.names[buffer] = script.local(numpy_backend.call(script, part, [result]))
+            self._adopt(part, buffer)
+
+    def _adopt(self, step: Var, buffer: Buffer) -> None:
+        """NumPy's result must not be a view of the arena or of an argument, and kernels read it in C order."""
+        bind, name = self.script.bind, self.names[buffer]
+        copy = None if numpy_backend.makes_an_array(step) else True
+        self.script.lines.append(
+            f"{name} = {bind(np.array)}({name}, {bind(step.dtype)}, order='C', copy={copy})"
+        )
+        self.unseen[buffer] = None
 
     def _view(self, ref: Ref, var: Var, may_be_kept: bool) -> str:
         """An argument for NumPy. A user's op may keep its own, say in a cache, where the arena would change it."""

@@ -17,6 +17,7 @@ from ...ops.cumulative import CUMSUM
 from ...ops.elementwise import CAST, KEEP, SIGN, WHERE
 from ...ops.indexing import pieces_of
 from ...ops.reductions import ALL, ANY, MAX, MIN
+from ...ops.several import PART, PART_WITHOUT_SLOPE
 from ...ops.shapes import CONCATENATE, RESHAPE
 from ...ops.softmax import CHECK_RANGE
 from ..program import Program, Var
@@ -53,6 +54,7 @@ class Lowering:
         self.uses.update(program.outputs)
         self.orders, self.stored = demands(program)
         self.values: dict[Var, Expr] = {}
+        self.calls: dict[Var, Call] = {}
         self.inputs = [
             self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
         ]
@@ -111,12 +113,16 @@ class Lowering:
         return found.buffer
 
     def _lower(self, step: Var) -> None:
+        if step.op in (PART, PART_WITHOUT_SLOPE) and step.args[0] in self.calls:
+            self.calls[step.args[0]].parts[step] = self._array(step)
+            return
         value = self._product_plus(step) if step in self.products else None
         if value is None:
             value = self._native(step)
         if value is None:
             args = [arg.value if arg.value is not None else self.store(arg) for arg in step.args]
-            self.planner.work.append(Call(step, args, self._array(step)))
+            self.calls[step] = Call(step, args, self._array(step))
+            self.planner.work.append(self.calls[step])
             return
         self.values[step] = value
         doomed = [self.values[arg].loads[0].buffer for arg in step.args if arg in self.overwritten]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .expressions import Buffer
 
 ALIGNMENT = 64
+WORTH_A_SECOND_PLAN = 1 << 18
 
 
 def aligned(size: int) -> NDArray[np.uint8]:
@@ -52,7 +53,17 @@ def _room(buffer: Buffer) -> int:
 
 
 def plan(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """The byte offset of each scratch buffer, and the arena's size."""
+    """The byte offset of each scratch buffer, and the arena's size.
+
+    How much is lost in gaps depends on the order of placing, and lifetimes overlap just the same backwards.
+    """
+    forwards = _placed_in_turn(uses)
+    if forwards[1] < WORTH_A_SECOND_PLAN:
+        return forwards
+    return min(forwards, _placed_in_turn(uses[::-1]), key=lambda found: found[1])
+
+
+def _placed_in_turn(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
     offsets: dict[Buffer, int] = {}
     lines: list[int] = []  # free single lines, which scalars use by the thousand
     gaps: list[tuple[int, int]] = []  # (start, stop) of the other free room, in order

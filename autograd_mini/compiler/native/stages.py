@@ -76,7 +76,7 @@ def _shrink_private_buffers(steps: list[Stage | Call]) -> None:
 
 def touched(step: Stage | Call) -> list[Buffer]:
     if isinstance(step, Call):
-        return [*reads(step), step.result]
+        return [*reads(step), step.result, *step.parts.values()]
     return list(dict.fromkeys(ref.buffer for kernel in step.kernels for ref in kernel.refs))
 
 
