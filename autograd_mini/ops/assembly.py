@@ -229,6 +229,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Value:
     places = np.flatnonzero(places) if places.dtype == bool else places
     if not places.ndim:
         values = np.moveaxis(values, 0, axis)
+    if values.ndim > arr.ndim:  # as in any assignment, leading axes of length 1 are dropped
+        values = values.reshape(values.shape[-arr.ndim :])
     count = values.shape[axis] if places.size == 1 else places.size
     values = np.broadcast_to(cast(values, arr.dtype), resized(arr.shape, axis, count))
     if places.size != 1:

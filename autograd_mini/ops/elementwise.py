@@ -52,6 +52,7 @@ def sign(x: Value) -> Value:
 
 
 def _one_where(rare: Value, x: Value) -> Value:
+    """`x`, with 1 where `rare` holds. Plain numbers can be looked at first, which usually saves the work."""
     return np.where(rare, 1, x) if isinstance(rare, Tensor) or np.any(rare) else x
 
 
@@ -65,13 +66,14 @@ def _power_by_base(g: Value, _y: Value, x: Value, p: Value) -> Value:
 
 
 def _power_by_exponent(g: Value, y: Value, x: Value, _p: Value) -> Value:
-    return g * y * np.log(cast(_one_where(x == 0, x), g.dtype))  # 0ᵖ is constant
+    return g * y * np.log(cast(_one_where((x == 0) | (y == 0), x), g.dtype))  # 0ᵖ and ∞⁻ᵖ are constant
 
 
 POWER = elementwise(np.power, _power_by_base, _power_by_exponent, symbol="**", forward=operator.pow)
 
 
 def share_of_tie(g: Value, loses: Value, ties: Value) -> Value:
+    """The share of one argument of `maximum`: none where it loses, and half where it ties."""
     if isinstance(ties, Tensor) or np.any(ties):
         g = g * np.where(ties, g.dtype.type(0.5), g.dtype.type(1))
     return keep(g, np.logical_not(loses))
@@ -152,7 +154,7 @@ def at_least_single(x: Value) -> Value:
 
 
 def _is_weak(x: Value) -> bool:
-    """Whether `x` stands for a Python number under `jit`."""
+    """Whether `x` stands for a Python number under `jit`, and so takes the dtype of whatever it meets."""
     return isinstance(x, Tensor) and not x.shape and not hasattr(peek(x), "dtype")
 
 
@@ -167,7 +169,7 @@ COPY = Composite("copy", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
 
 @implements(np.copy)
 def _copy_of(a: Value, order: str = "K", subok: bool = False) -> Value:
-    """Values never change, so they can be shared, and their order in memory cannot be seen."""
+    """No data is copied, since a Tensor's array never changes. A Tensor hides its layout, so `order` is moot."""
     return alias(apply(COPY, cast(a, a.dtype)))  # the cast makes a Python number under jit a NumPy one
 
 

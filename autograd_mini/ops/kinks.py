@@ -41,7 +41,7 @@ def magnitude(op: Op, *half_square_rules: Function) -> Op:
     return op
 
 
-def _outer_node(x: Value) -> Node | None:
+def outer_node(x: Value) -> Node | None:
     """The node of a value that a rule was given. It has one only if the backward pass is being differentiated."""
     nodes = [part._node for part in layers_of(x) if isinstance(part._node, Node)]
     return nodes[0] if nodes else None
@@ -61,7 +61,7 @@ _kinked = Composite(
 
 def kinked(share: Value, x: Value, y: Value) -> Value:
     """The `share` of `x` in the magnitude `y`, unchanged, but with a slope of NaN by `x` wherever `y` is zero."""
-    return apply(_kinked, share, x, y == 0) if isinstance(x, Tensor) and _outer_node(x) else share
+    return apply(_kinked, share, x, y == 0) if isinstance(x, Tensor) and outer_node(x) else share
 
 
 def _absolute_vjp(g: Value, y: Value, x: Value) -> Value:
@@ -142,7 +142,7 @@ _plain_power: Any = POWER.rules[0]
 
 
 def _is_magnitude(x: Value) -> bool:
-    return x.dtype.kind == "f" and bool(_path_to_magnitude(_outer_node(x)))
+    return x.dtype.kind == "f" and bool(_path_to_magnitude(outer_node(x)))
 
 
 def _square_vjp(g: Value, _y: Value, x: Value) -> Value:
@@ -185,8 +185,8 @@ def _scale(multiple: Node, base: Node) -> float | None:
 def _product_vjp(g: Value, own: Value, other: Value) -> Value:
     """The share of `own` in `own * other`. That is a square if one is a multiple of the other, as in `0.5 * t * t`."""
     if _is_magnitude(other) and isinstance(own, Tensor) and _is_magnitude(own):
-        mine: Any = _outer_node(own)
-        theirs: Any = _outer_node(other)
+        mine: Any = outer_node(own)
+        theirs: Any = outer_node(other)
         if _is_same_magnitude(mine, theirs):
             return TimesOutput(g, own)
         if k := _scale(theirs, mine):

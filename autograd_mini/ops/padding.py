@@ -8,7 +8,7 @@ from ..array.functions import implements
 from ..core.op import Function, Value
 from .axes import along, laid_along, resized
 from .declare import array
-from .elementwise import cast
+from .elementwise import cast, keep
 from .selecting import take
 
 _STATISTICS: dict[str, Function] = {
@@ -42,7 +42,7 @@ def _copied(x: Value, axis: int, width: int, after: bool, mode: str, odd: bool) 
         for factor in (1 - 2 * backwards, backwards - turns, backwards + turns)
     )
     ends = [(first, along(x, axis, None, 1)), (last, along(x, axis, -1))]
-    return sum((factor * end for factor, end in ends if factor.any()), sign * border)
+    return sum((keep(factor * end, factor != 0) for factor, end in ends if factor.any()), sign * border)
 
 
 def _border(x: Value, axis: int, width: int, after: bool, mode: str, option: Any) -> Value:

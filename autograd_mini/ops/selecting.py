@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..array.functions import implements
 from ..array.tensor import Tensor
 from ..array.views import link
-from ..core.op import Kind, Op, Value
+from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply, operand
 from .axes import laid_along, plain, scalar_if_0d, unshared
 from .declare import array
@@ -100,15 +100,18 @@ def summed_at(values: Value, places: Value, length: int) -> Value:
     return Scattered(target, values, None, (places,)).dense()
 
 
-def _add_at(a: Value, indices: Any, b: Any) -> None:
-    places = _read(np.arange(a.size).reshape(a.shape), indices)
-    b = array(b)
-    b = np.broadcast_to(cast(b, np.result_type(a.dtype, b.dtype)), places.shape)
-    a[...] = a + summed_at(b, array(places), a.size).reshape(a.shape)
+def _at(ufunc: np.ufunc) -> Function:
+    def at(a: Value, indices: Any, b: Any) -> None:
+        places = _read(np.arange(a.size).reshape(a.shape), indices)
+        b = array(b)
+        b = np.broadcast_to(cast(b, np.result_type(a.dtype, b.dtype)), places.shape)
+        a[...] = ufunc(a, summed_at(b, array(places), a.size).reshape(a.shape))
+
+    return at
 
 
-implements((np.add, "at"))(_add_at)
-implements((np.subtract, "at"))(lambda a, indices, b: _add_at(a, indices, -array(b)))
+implements((np.add, "at"))(_at(np.add))
+implements((np.subtract, "at"))(_at(np.subtract))
 
 
 @implements(np.bincount)

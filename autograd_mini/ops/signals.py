@@ -11,7 +11,7 @@ from ..core.op import Kind, Op, Value
 from ..core.tensor import apply, operand
 from .axes import along, laid_along, resized, scalar_if_0d, unshared
 from .declare import array
-from .elementwise import cast
+from .elementwise import cast, keep
 from .selecting import take
 
 
@@ -152,7 +152,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     slopes = diff(fp) / np.where(steps == 0, np.inf, steps)
     slopes = np.concatenate([slopes, slopes[-1:] if slopes.size else np.zeros(1)])
     segment = np.searchsorted(xp[1:], x, "right")
-    inside = take(fp, segment) + take(slopes, segment) * (x - take(xp, segment))
+    slope, run = take(slopes, segment), x - take(xp, segment)
+    inside = (
+        take(fp, segment) + keep(slope, np.isfinite(slope) | (run != 0)) * run
+    )  # exact at the points given
     left, right = fp[0] if left is None else left, fp[-1] if right is None else right
     return scalar_if_0d(np.where(x < xp[0], left, np.where(x > xp[-1], right, inside)))
 

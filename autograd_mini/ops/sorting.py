@@ -12,7 +12,7 @@ from ..core.tensor import apply
 from .axes import kept_shape, merged, plain, scalar_if_0d
 from .basic import axes_of
 from .declare import array
-from .elementwise import cast
+from .elementwise import cast, keep
 from .reductions import no_positional_out
 from .selecting import take, take_along_axis
 from .shapes import as_shape
@@ -161,7 +161,11 @@ def _interpolated(rows: Value, n: Value, place: Value, dtype: Any, skip_nan: boo
     rank = np.clip(np.floor(place), 0, np.maximum(n - 2, 0))
     low, high = _at_ranks(rows, [rank, np.minimum(rank + 1, n - 1)], skip_nan)
     t = cast(place - rank, dtype)
-    return np.where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))
+    gap = high - low
+    gap = keep(
+        gap, np.isfinite(gap) | ((t > 0) & (t < 1))
+    )  # an infinite neighbour with no weight does no harm
+    return np.where(t < 0.5, low + gap * t, high - gap * (1 - t))
 
 
 def _quantile(top: int, skip_nan: bool) -> Function:

@@ -214,6 +214,8 @@ def cov(
     rows = [np.atleast_2d(cast(part, dtype)) for part in parts]
     if not rowvar:  # NumPy leaves a vector m as one variable, and a y of one row too
         rows = [x.T if flip else x for x, flip in zip(rows, (parts[0].ndim != 1, len(rows[-1]) != 1))]
+    if not len(rows[0]):
+        return np.zeros((0, 0))
     x = rows[0] if y is None else np.concatenate(rows)
     ddof = int(not bias) if ddof is None else ddof
     count = x.shape[1]

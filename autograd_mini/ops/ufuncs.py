@@ -7,6 +7,7 @@ import numpy as np
 
 from ..array.functions import implements
 from ..array.modes import no_grad
+from ..array.tensor import Tensor
 from ..core.op import OPS, Function, Kind, Op, Value
 from ..core.tensor import apply, operand
 from .activations import sigmoid
@@ -14,14 +15,20 @@ from .axes import scalar_if_0d, unshared
 from .basic import elementwise
 from .declare import Composite, array
 from .elementwise import cast, keep, share_of_tie
-from .kinks import ABSOLUTE, kinked, magnitude
+from .kinks import ABSOLUTE, kinked, magnitude, outer_node
 from .reductions import no_positional_out
 from .selection import Selected
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
+
+def _flat_at_infinity(share: Value, x: Value) -> Value:
+    """A `share` that tends to 0 as `x` grows. Its own slope does too, where the chain rule would give 0 × inf."""
+    return keep(share, ~np.isinf(x)) if outer_node(x) else share
+
+
 elementwise(np.reciprocal, lambda g, y, _x: -(g * y) * y)
-elementwise(np.cbrt, lambda g, y, _x: g / (3 * y * y))
+elementwise(np.cbrt, lambda g, y, _x: _flat_at_infinity(g / (3 * y * y), y))
 elementwise(np.exp2, lambda g, y, _x: g * y * LN2)
 elementwise(np.expm1, lambda g, _y, x: g * np.exp(x))  # y + 1 would round the left tail to 0
 elementwise(np.log2, lambda g, _y, x: g / x / LN2)
@@ -32,9 +39,9 @@ elementwise(np.cosh, lambda g, _y, x: g * np.sinh(x))
 # (1 - x)(1 + x) keeps its digits near ±1, and cosh(y) does not overflow where 1 + x² does.
 elementwise(np.arcsin, lambda g, _y, x: g / np.sqrt((1 - x) * (1 + x)))
 elementwise(np.arccos, lambda g, _y, x: -g / np.sqrt((1 - x) * (1 + x)))
-elementwise(np.arctan, lambda g, _y, x: g / (1 + x * x))
-elementwise(np.arcsinh, lambda g, y, _x: g / np.cosh(y))
-elementwise(np.arccosh, lambda g, _y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+elementwise(np.arctan, lambda g, _y, x: _flat_at_infinity(g / (1 + x * x), x))
+elementwise(np.arcsinh, lambda g, y, _x: _flat_at_infinity(g / np.cosh(y), y))
+elementwise(np.arccosh, lambda g, _y, x: _flat_at_infinity(g / (np.sqrt(x - 1) * np.sqrt(x + 1)), x))
 elementwise(np.arctanh, lambda g, _y, x: g / ((1 - x) * (1 + x)))
 magnitude(elementwise(np.fabs, *ABSOLUTE.rules), lambda g, _y, x: g * x)
 magnitude(
@@ -60,27 +67,30 @@ def over_length(x: Value, length: Value) -> Value:
 
 def _over_squares(x: Value, a: Value, b: Value) -> Value:
     length = np.hypot(a, b)  # a² + b² overflows long before the quotient underflows
-    return x / length / length
+    return keep(cast(x, length.dtype), length != np.inf) / length / length
+
+
+def _hypot_share(g: Value, y: Value, x: Value, other: Value) -> Value:
+    is_whole = np.isinf(x) & np.isfinite(other)  # then x / y is inf / inf, but tends to ±1
+    if isinstance(is_whole, Tensor) or is_whole.any():
+        return kinked(g * np.where(is_whole, np.sign(x), over_length(keep(x, ~is_whole), y)), x, y)
+    return kinked(g * over_length(x, y), x, y)
 
 
 magnitude(
-    elementwise(
-        np.hypot,
-        lambda g, y, a, _b: kinked(g * over_length(a, y), a, y),
-        lambda g, y, _a, b: kinked(g * over_length(b, y), b, y),
-    ),
+    elementwise(np.hypot, _hypot_share, lambda g, y, a, b: _hypot_share(g, y, b, a)),
     lambda g, _y, a, _b: g * a,
     lambda g, _y, _a, b: g * b,
 )
 elementwise(
     np.arctan2,
     lambda g, _y, a, b: g * _over_squares(b, a, b),
-    lambda g, _y, a, b: g * _over_squares(-a, a, b),
+    lambda g, _y, a, b: -(g * _over_squares(a, a, b)),
 )
 
 
 def log_ratio(a: Value, b: Value, total: Value) -> Value:
-    """a - b, for parts of a sum of exponentials. A part at -inf weighs nothing, even if the total is -inf."""
+    """log(eᵃ / eᵇ) for terms of a sum whose logarithm is `total`. If all terms are -inf it is -inf, not NaN."""
     return a - keep(cast(b, total.dtype), total != -np.inf)
 
 

@@ -53,3 +53,27 @@ def fill_a_scalar_and_a_0d_array(x):
 @pytest.mark.parametrize("x", [np.array([1.0, 2]), np.array([1 + 1j, 2])])
 def test_methods_alias_as_in_numpy(f, x):
     assert ag.value_and_grad(f)(x)[0] == ag.jit(f)(x) == f(x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda a: np.inner(2.0, a), np.arange(4.0).reshape(2, 2)),
+        (np.sign, np.array([complex(np.inf, 1), complex(1, -np.inf), 0, 3 + 4j])),
+        (lambda x: np.nanvar(x, ddof=2), np.array([1, 2, np.nan])),
+        (lambda x: np.nanstd(x, ddof=2), np.array([1, 2])),
+        (lambda a: np.linalg.cond(a, "fro"), np.array([np.ones((2, 2)), np.eye(2)])),
+        (lambda x: np.quantile(x, 1), np.array([-np.inf, 5])),
+        (lambda y: np.interp(np.array([0.0, 0.5]) + 0 * y[0], [0, 1], y), np.array([1, -np.inf])),
+    ],
+)
+def test_a_corner(f, x):
+    for ours in f(Tensor(x)), ag.jit(f)(x):
+        np.testing.assert_allclose(np.asarray(ours), f(x), strict=True)
+
+
+def test_subtracting_unsigned_integers_at_indices():
+    t = Tensor(np.zeros(2))
+    np.subtract.at(t, [0, 0], BYTES)
+    assert t.tolist() == [-203, 0]

@@ -99,13 +99,15 @@ def cond(x: Any, p: Any = None) -> Value:
     x = matrices(x)
     if 0 in x.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty matrices.")
-    if p not in (None, 2, -2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
-    s = svdvals(x)
-    large, small = s[..., 0], s[..., -1]
-    with np.errstate(all="ignore"):
-        ratio = small / large if p == -2 else large / small
-    return np.where(large == 0, np.inf, ratio)[()]
+    if p in (None, 2, -2):
+        s = svdvals(x)
+        with np.errstate(all="ignore"):
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        singular = np.linalg.slogdet(x).sign == 0
+        inverse = inv(np.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x))
+        ratio = np.where(singular, np.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))
+    return np.where(np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1)), np.inf, ratio)[()]
 
 
 @implements(np.linalg.matrix_rank)
