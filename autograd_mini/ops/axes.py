@@ -18,6 +18,7 @@ def along(x: Value, axis: int, start: Any = None, stop: Any = None, step: Any = 
 
 
 def resized(shape: Shape, axis: int, length: int) -> Shape:
+    """`shape`, with another length for one axis."""
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
@@ -46,11 +47,12 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
 
 
 def scalar_if_0d(x: Value) -> Value:
+    """Most NumPy functions give a scalar, not an array with no axes. The two differ under `+=`."""
     return x if x.shape else x[()]
 
 
 def plain(x: Any, function: str) -> Any:
-    """The numbers in an argument that decides a shape. `jit` and `vmap` refuse to give them."""
+    """The numbers in an argument that decides a shape. `jit` checks them on each call, and `vmap` refuses."""
     if not isinstance(x, Tensor):
         return x
     with no_grad():
@@ -58,7 +60,11 @@ def plain(x: Any, function: str) -> Any:
 
 
 def unshared(result: Value) -> Value:
-    """The result of a function that gives a view for some arguments, where it gives a copy."""
+    """Mark `result` as a copy, in a function that is registered as giving views.
+
+    Such a function's result is linked to its first argument unless it has a link already. So this links it
+    to a Tensor that nobody else holds.
+    """
     if not isinstance(result, Tensor) or is_scalar(result):
         return result
     return link(result.copy(), result.copy())

@@ -11,6 +11,7 @@ from ..array.tensor import Tensor
 from ..array.views import link
 from ..core.op import Kind, Op, Value
 from ..core.tensor import apply
+from .axes import unshared
 from .basic import elementwise, passes
 from .declare import Composite, array
 from .selection import Selected
@@ -184,4 +185,4 @@ def real(val: Value) -> Value:
 
 @implements(np.imag, view=True)
 def imag(val: Value) -> Value:
-    return link(apply(IMAG, val), val) if val.dtype.kind == "c" else np.zeros_like(val)
+    return link(apply(IMAG, val), val) if val.dtype.kind == "c" else unshared(np.zeros_like(val))

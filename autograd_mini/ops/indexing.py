@@ -28,7 +28,10 @@ EVERYTHING = slice(None)
 
 
 class Owned(Selected):
-    """A cotangent and mask that nothing else refers to. Editing them in place makes `y[i] = ...` in a loop linear."""
+    """A cotangent and mask that nothing else refers to, and that may therefore be edited in place.
+
+    Going back through a loop of `y[i] = ...` would otherwise copy the whole cotangent for each write.
+    """
 
     def dense(self) -> Value:
         return self.value.copy()  # the walk may go on to edit it
@@ -38,7 +41,12 @@ class Owned(Selected):
 
 
 class Scattered(Selected):
-    """Cotangents of indexed reads, kept apart until needed so that reading `x[i]` in a loop is linear."""
+    """The shares of indexed reads, kept as small pieces until their sum is needed.
+
+    As an array, the share of `x[i]` is all zeros but for one entry, so a loop over `i` would take quadratic time.
+    Each piece is a list: its values, its mask, and the key or index arrays that say where it goes. `held` counts
+    their entries, and `rest` is the sum of any shares that are not pieces.
+    """
 
     def __init__(self, source: Any, g: Value, key: Key, indices: tuple[Value, ...]) -> None:
         self.shape, self.dtype = source.shape, source.dtype
@@ -59,7 +67,7 @@ class Scattered(Selected):
             other = other.rest
         if other is not None:
             self.rest = other if self.rest is None else self.rest + other
-        # Under a mode such as jit's trace, a scatter would not free the pieces.
+        # Add the pieces up once they outweigh the whole array. Under jit, the trace would keep them anyway.
         if self.held > 4 * math.prod(self.shape) + 4096 and not current_context().modes:
             value, mask = self.split()
             self.pieces, self.held, self.rest = [], 0, value if mask is None else Selected(value, mask)
@@ -120,13 +128,17 @@ def pieces_of(args: Any, keys: Any) -> list[tuple[Any, Key, tuple[Any, ...]]]:
 
 
 def _most_terms(pieces: list[tuple[Any, Key, tuple[Any, ...]]], shape: Shape, enough: int) -> int:
-    """At most how many terms a scatter adds to one entry. A bound of `enough` or less is not refined."""
+    """An upper bound on how many terms a scatter adds to one entry. It is tightened only while above `enough`."""
     most = 0
     for _, key, indices in pieces:
-        count = 1 if key is not None else math.prod(np.broadcast_shapes(*map(np.shape, indices)))
-        if count > enough and len(indices) == 1 < len(shape) and shape[0]:  # cheap beside moving the rows
-            count = np.bincount(np.ravel(indices[0]).astype(np.intp) % shape[0]).max()
-        most += count
+        count = bound = 1 if key is not None else np.broadcast(*indices).size
+        for index, length in zip(indices, shape):
+            if (
+                bound > enough and length and len(shape) > 1
+            ):  # for a vector, counting costs more than it saves
+                repeats = np.bincount(np.ravel(index).astype(np.intp) % length).max()
+                bound = min(bound, repeats * (count // np.size(index)))
+        most += bound
     return most
 
 
@@ -220,7 +232,10 @@ def _assign_forward(x: Value, value: Value, *indices: Value, key: Key) -> Value:
 
 
 def _assign_vjp(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, key: Key) -> list[Value]:
-    """What was overwritten is not selected, nor is a value that a later one replaced."""
+    """The entries that were written pass their cotangent to `value`, and the others pass theirs to `x`.
+
+    If an index repeats, only its last value counts. Masks mark what was overwritten as not selected.
+    """
     is_owned = type(g) is Owned or (type(g) is Scattered and g.is_owned())
     g, mask = split(g)
     share = apply(INDEX, g, *indices, key=key).copy()  # not a view, which would keep all of g

@@ -19,12 +19,13 @@ from ..array.gradients import conjugate
 from ..array.layers import layers_of
 from ..array.tensor import Tensor
 from ..core.graph import Node, Shares, dense, pull, unbroadcast
-from ..core.op import Function, Kind, Op, Plan, Shape, Value
+from ..core.op import OPS, Function, Kind, Op, Plan, Shape, Value
 from ..core.tensor import apply
-from .basic import BROADCAST_TO, DIVIDE, MULTIPLY, NEGATIVE, TRANSPOSE, elementwise
+from .basic import BROADCAST_TO, DIVIDE, MULTIPLY, NEGATIVE, TRANSPOSE, elementwise, restored
 from .declare import Composite
 from .elementwise import COPY, POWER, SQUARE, cast, keep
 from .indexing import INDEX
+from .reductions import MAX
 from .selection import Selected, masked, split
 from .shapes import RESHAPE
 
@@ -168,7 +169,7 @@ def _power_vjp(g: Value, _y: Value, x: Value, p: Value) -> Value:
 
 def _is_same_magnitude(a: Node, b: Node) -> bool:
     """Whether these are one node, or two calls such as those in `abs(x) * abs(x)`."""
-    is_repeat = a.op is b.op and a.parents == b.parents and all(a.parents)
+    is_repeat = a.op is b.op and [*a.parents] == [*b.parents] and all(a.parents)
     return a is b or (a.op in _HALF_SQUARE_RULES and is_repeat and a.kwargs == b.kwargs)
 
 
@@ -208,3 +209,25 @@ MULTIPLY.plans["++"] = Plan(
     read=[0, 1],
     unread=[],
 )
+
+
+# A magnitude of zero that loses to something larger, as in `np.maximum(norm(x), eps)`, puts no kink in the result.
+
+_plain_maximum: Any = OPS[np.maximum].rules[0]
+_plain_max: Any = MAX.rules[0]
+
+
+def _maximum_vjp(g: Value, _y: Value, own: Value, other: Value) -> Value:
+    share = _plain_maximum(g, _y, own, other)
+    return Selected(share, ~(own < other)) if isinstance(own, Tensor) and _is_magnitude(own) else share
+
+
+def _max_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    share = _plain_max(g, y, x, axis, keepdims)
+    if isinstance(x, Tensor) and _is_magnitude(x):
+        return Selected(share, ~(x < restored(y, x.shape, axis)))
+    return share
+
+
+OPS[np.maximum].rules = (_maximum_vjp, lambda g, _y, a, b: _maximum_vjp(g, _y, b, a))
+MAX.rules = (_max_vjp,)

@@ -107,7 +107,7 @@ def _extreme(reduce: Function, pair: np.ufunc) -> Function:
             return reduce(a, axis, keepdims)
         initial = cast(initial, a.dtype)
         if a.size == 0:
-            return total(a, axis, keepdims) + initial
+            return cast(total(a, axis, keepdims), a.dtype) + initial
         return pair(reduce(a if where is True else np.where(where, a, initial), axis, keepdims), initial)
 
     return extreme

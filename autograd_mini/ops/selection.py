@@ -35,7 +35,7 @@ class Selected(Cotangent):
         return self.value, _spread(mask, self.shape)
 
     def restrict(self, moved: "Selected") -> None:
-        """Select only `moved`, which is what the rule that made this cotangent made of the incoming mask."""
+        """Take a new mask from `moved`: the result of running on the old mask the rule that made this share."""
         self.mask = moved.value
 
     def within(self, mask: Value) -> "Selected":
@@ -43,7 +43,7 @@ class Selected(Cotangent):
         return Selected(self.value, self.mask & mask)
 
     def absorb(self, other: Value) -> Self | None:
-        """Take in another cotangent without adding it yet, if this kind can."""
+        """The sum with `other`, for a subclass that can put off the adding. Otherwise None."""
         return None
 
     def __add__(self, other: Value) -> Value:
@@ -86,7 +86,7 @@ def split(g: Value) -> tuple[Value, Value]:
 
 
 def pull_jointly(node: Node, g: Value) -> Shares:
-    """Hand any kind of cotangent to a joint rule."""
+    """Run the one rule that gives all of a node's shares, on a cotangent that need not be an array."""
     shares = node.rules[0][1](g, node.output, *node.args, **node.kwargs)
     return [(parent, share) for parent, share in zip(node.parents, shares) if parent and share is not None]
 

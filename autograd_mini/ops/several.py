@@ -121,4 +121,4 @@ def _unstack(gs: list[Value], _y: Value, *_bundles: Value) -> list[Gathered]:
 
 STACK_BUNDLES = Several("stack_bundles", Kind.OPAQUE, _stacked, _unstack)
 EXAMPLE_OF_BUNDLE = Op("example", Kind.OPAQUE, lambda batch, index: batch.notes[index])
-"""It has no rule, because a bundle is only ever an argument for the sake of its `notes`."""
+"""One example's bundle. It needs no rule: an op that takes a bundle reads only its `notes`, which have no slope."""

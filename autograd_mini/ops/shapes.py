@@ -14,6 +14,7 @@ from ..array.layers import constant
 from ..array.views import link
 from ..core.op import Kind, Op, Shape, Value
 from ..core.tensor import apply
+from .axes import unshared
 from .basic import BROADCAST_TO, TRANSPOSE, broadcast_to
 from .declare import array, batched_by
 from .elementwise import cast
@@ -68,7 +69,7 @@ def reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None)
         shape = tuple(a.size // known if n == -1 else n for n in shape)
     out = apply(RESHAPE, a, shape=shape)
     if copy:
-        return out
+        return unshared(out)
     long_axes = [n for n in before if n != 1]
     surely_a_view = len(long_axes) <= 1 or long_axes == [n for n in shape if n != 1]
     return link(out, a, operator.methodcaller("reshape", shape) if surely_a_view else None)

@@ -111,7 +111,7 @@ def getitem(x: Value, key: Any) -> Value:
             out._value = out._value.copy() if 8 * out.size < x.size else out._value
     else:
         out = alias(_gather(x, parts))
-        # Under jit a Python integer arrives as a Tensor, and still makes a view.
+        # An array index makes a copy. But under jit a Python integer arrives as a Tensor, and must make a view.
         if not all(isinstance(p, Tensor) and is_scalar(p) and p.dtype != bool for p in parts if _is_array(p)):
             return out
     is_array = out.shape or any(part is Ellipsis for part in parts)
@@ -153,7 +153,7 @@ def _can_overwrite(x: Tensor, value: Value) -> bool:
     """Whether `x` alone refers to its array, so that no graph or view can see it change."""
     if type(x._value) is not np.ndarray or x._value.base is not None or sys.getrefcount(x._value) > 2:
         return False
-    if is_leaf(x) and layers_of(value):  # that write may yet be refused
+    if is_leaf(x) and layers_of(value):  # `write` may still refuse this, and must then find `x` unchanged
         return False
     in_graphs_only = all(isinstance(part._node, Node) for part in (*layers_of(x), *layers_of(value)))
     return in_graphs_only and all(hasattr(mode, "keeps_no_values") for mode in current_context().modes)

@@ -137,3 +137,13 @@ def test_a_kink_spoils_only_its_own_entry_and_only_if_selected():
     x = np.array([0.0, 2])
     assert_allclose(ag.hessian(lambda x: np.sum(np.cosh(np.abs(x))))(x)[1], [0, np.cosh(2)])
     assert_allclose(ag.hessian(lambda x: np.cosh(np.abs(x))[1])(x), np.diag([0, np.cosh(2)]))
+
+
+@each_hessian
+@pytest.mark.parametrize(
+    "f",
+    [lambda x: norm(x, np.inf) ** 2, lambda x: np.sum(np.maximum(0.5, np.abs(x)) ** 2)],
+    ids=["max", "maximum"],
+)
+def test_a_kink_that_loses_to_a_larger_value_does_no_harm(hessian, f):
+    assert_allclose(hessian(f)(np.array([0.0, 2])), np.diag([0, 2]))

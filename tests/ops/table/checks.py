@@ -1,6 +1,7 @@
 """What must hold for each call. The oracle is always plain NumPy, or finite differences of it."""
 
 import contextlib
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import assume
 import autograd_mini as ag
 from autograd_mini import Tensor
 from autograd_mini.array.refusals import ConversionError
+from table.corners import corners_for
 
 
 def leaves(result):
@@ -81,16 +83,58 @@ def check_lists(case):
         assert_same(function_of(case, range(len(values)))(*values), theirs)
 
 
+def check_corners(case):
+    """The same call on arguments that records rarely draw. Where NumPy has an answer, it is ours too."""
+    everything = range(len(case.arrays))
+    choices = [everything, *([i] for i in everything if len(everything) > 1)]
+    changed = choices[case.seed % len(choices)]
+    for name, change in corners_for(case.record).items():
+        with warnings.catch_warnings(action="ignore"):
+            arrays = [change(x) if i in changed else x for i, x in enumerate(case.arrays)]
+            try:
+                _check_corner(case, arrays, name)
+            except Exception as error:
+                error.add_note(f"In the corner {name!r}, with arrays {arrays}")
+                raise
+
+
+def _check_corner(case, arrays, name):
+    try:
+        theirs = leaves(expected(case, arrays))
+    except (TypeError, ValueError, IndexError, ArithmeticError, RuntimeError):
+        return
+    inputs = tensors(case, arrays)
+    try:
+        ours = leaves(function_of(case, case.chosen, arrays=arrays)(*inputs))
+    except TypeError as error:
+        if name in ("integers", "booleans") and "would lose" in str(error):  # a gradient stored in integers
+            return
+        raise
+    compared = map(_unless_nan, ours, theirs) if name == "infinities" else ours
+    assert_same(list(compared), theirs, precision(theirs))
+    with contextlib.suppress(np.linalg.LinAlgError):  # a singular matrix may have no slope, and says so
+        _check_backward(ours, inputs)
+
+
+def _unless_nan(mine, theirs):
+    """Whether infinities end in a NaN depends on the order of the arithmetic, so NumPy's NaN binds nobody."""
+    return np.where(np.isnan(theirs), theirs, plain(mine)) if has_slope(theirs) else mine
+
+
+def _check_backward(results, inputs):
+    tracked = [np.sum(y.real) for y in leaves(results) if isinstance(y, Tensor) and y.requires_grad]
+    if tracked:
+        sum(tracked).backward()
+        assert all(x.grad is None or (x.grad.shape, x.grad.dtype) == (x.shape, x.dtype) for x in inputs)
+
+
 def check_float32(case):
     single = {"f": np.float32, "c": np.complex64}
     arrays = [x.astype(single.get(x.dtype.kind, x.dtype)) for x in case.arrays]
     inputs = tensors(case, arrays)
     ours = function_of(case, case.chosen, arrays=arrays)(*inputs)
     assert_same(ours, expected(case, arrays), 1e-3)
-    tracked = [np.sum(y.real) for y in leaves(ours) if isinstance(y, Tensor) and y.requires_grad]
-    if tracked:
-        sum(tracked).backward()
-        assert all(x.grad is None or (x.grad.shape, x.grad.dtype) == (x.shape, x.dtype) for x in inputs)
+    _check_backward(ours, inputs)
 
 
 class Problem:
@@ -188,43 +232,69 @@ def check_vmap(case):
     axes = [0] * len(batches)
     if shared:
         batches[-1], axes[-1] = examples[0][-1], None
-    with unless_refused(case):
-        mapped = ag.vmap(both, tuple(axes))(*batches)
-        looped = [np.stack(pair) for pair in zip(*(leaves(both(*example)) for example in examples))]
-        assert_same(mapped, looped, precision(looped))
+    mapped = ag.vmap(both, tuple(axes))
+    if not case.record.batches:
+        with pytest.raises(ConversionError, match="one for each example"):
+            mapped(*batches)
+        return
+    looped = [np.stack(pair) for pair in zip(*(leaves(both(*example)) for example in examples))]
+    assert_same(mapped(*batches), looped, precision(looped))
 
 
 def check_jit(case):
+    """Where a shape depends on the data, `jit` may warn that it runs uncompiled, but is still right."""
     both, examples = results_and_gradients(case)
     compiled = ag.jit(both)
     for example in examples:
         eager = both(*example)
-        with unless_refused(case):
+        with contextlib.nullcontext() if case.record.static else warnings.catch_warnings(action="ignore"):
             assert_same(compiled(*example), eager, precision(eager))
 
 
 def precision(results):
-    return 1e-4 if any(y.dtype in (np.float32, np.complex64) for y in leaves(results)) else 1e-9
+    dtypes = {y.dtype.char for y in leaves(results) if is_array(y)}
+    return 1e-2 if "e" in dtypes else 1e-4 if dtypes & {"f", "F"} else 1e-9
 
 
-def unless_refused(case):
-    return contextlib.nullcontext() if case.record.static else contextlib.suppress(ConversionError)
+UNFOLLOWED = {"real", "imag", "broadcast_to", "broadcast_arrays", "meshgrid"}
 
 
 def check_aliasing(case):
-    """After a write to the results or to the arguments, the other side is as in NumPy, or raises."""
+    """After a write to the results or to the arguments, the other side is as in NumPy.
+
+    Reading it may raise instead only if memory layout decides NumPy's answer, or for the views in UNFOLLOWED.
+    """
     for side in (0, 1):
         arrays, inputs = [case.arrays[i].copy() for i in case.chosen], tensors(case, case.arrays, False)
         theirs = arrays, leaves(function_of(case, case.chosen, case.record.oracle)(*arrays))
         ours = inputs, leaves(function_of(case, case.chosen)(*inputs))
-        try:
-            for mine, reference in zip(ours[side], theirs[side]):
-                _overwrite(mine, reference)
-        except RuntimeError:
-            continue
+        for mine, reference in zip(ours[side], theirs[side]):
+            _overwrite(mine, reference)
         for mine, reference in zip(ours[1 - side], theirs[1 - side]):
-            with contextlib.suppress(RuntimeError):
-                assert_same(mine, reference, precision([reference] if is_array(reference) else []))
+            try:
+                assert_same(mine, reference, precision(reference))
+            except RuntimeError:
+                if case.record.name not in UNFOLLOWED and not _layout_decides_sharing(case):
+                    raise
+
+
+def _layout_decides_sharing(case):
+    def with_gaps(x):
+        return np.empty([2 * n + 1 for n in x.shape], x.dtype)[(slice(1, None, 2),) * x.ndim + (...,)]
+
+    def shares(layout):
+        arrays = [layout(case.arrays[i]) for i in case.chosen]
+        for x, i in zip(arrays, case.chosen):
+            x[...] = case.arrays[i]
+        results = leaves(function_of(case, case.chosen, case.record.oracle)(*arrays))
+        return [np.shares_memory(x, y) for x in arrays for y in results if isinstance(y, np.ndarray)]
+
+    if (
+        case.record.name in ("ravel", "reshape") and case.arrays[0].size <= 1
+    ):  # too small to have several layouts
+        return True
+    found = [shares(layout) for layout in (np.copy, lambda x: x.copy("F"), with_gaps)]
+    return any(other != found[0] for other in found)
 
 
 def _overwrite(mine, reference):
@@ -238,4 +308,12 @@ def _overwrite(mine, reference):
         assert (mine is before) == isinstance(reference, np.ndarray), "A scalar and a 0-d array differ in *=."
 
 
-EAGER_CHECKS = (check_value, check_lists, check_float32, check_derivatives, check_vmap, check_aliasing)
+EAGER_CHECKS = (
+    check_value,
+    check_corners,
+    check_lists,
+    check_float32,
+    check_derivatives,
+    check_vmap,
+    check_aliasing,
+)

@@ -25,6 +25,8 @@ class Record:
     oracle: Callable
     static: bool
     mixed: bool
+    batches: bool
+    name: str
 
 
 def name_of(function):
@@ -35,25 +37,30 @@ def name_of(function):
     return family + function.__name__
 
 
-def record(functions, draw=None, *, run=None, oracle=None, static=True, mixed=True, label=None):
+def record(
+    functions, draw=None, *, run=None, oracle=None, static=True, batches=False, mixed=True, label=None
+):
     """Add a record for a function or a (ufunc, method name) pair, or for each in a list. Also a decorator.
 
     run:    called as `run(function, *args, **kwargs)` in place of the function, on arrays and on Tensors.
     oracle: gives the expected value, where the function is ours and not NumPy's.
-    static: False if the result's shape depends on the data, so that `jit` and `vmap` must refuse.
+    static: False if the result's shape depends on the data, so that `vmap` must refuse.
+    batches: True if `vmap` must work although the record is not static, as only a dtype depends on the data.
     mixed:  False if NumPy dispatches on the first array only, which then is always a Tensor.
     label:  tells several records of one function apart.
     """
     if draw is None:
         return lambda draw: record(
-            functions, draw, run=run, oracle=oracle, static=static, mixed=mixed, label=label
+            functions, draw, run=run, oracle=oracle, static=static, batches=batches, mixed=mixed, label=label
         )
     for function in functions if isinstance(functions, list) else [functions]:
         name = name_of(function) + (f"-{label}" if label else "")
         assert name not in RECORDS, f"{name} has two records. Give one a label."
         target = getattr(*function) if isinstance(function, tuple) else function
         target = functools.partial(run, target) if run else target
-        RECORDS[name] = Record(function, draw, target, oracle or target, static, mixed)
+        RECORDS[name] = Record(
+            function, draw, target, oracle or target, static, mixed, static or batches, name
+        )
     return draw
 
 

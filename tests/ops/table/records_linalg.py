@@ -33,7 +33,9 @@ record([la.inv, la.det, la.slogdet], lambda d: call(square(d)))
 record(la.cholesky, lambda d: call(positive(d), **d.some(upper=True)))
 record([la.eigh, la.eigvalsh], lambda d: call(positive(d), **d.some(UPLO=d.one("U", "L", "u"))))
 record([la.eig, la.eigvals], lambda d: call(square(d) + 0.3j))
-record([la.eig, la.eigvals], lambda d: call(square(d, complex=False)), static=False, label="real")
+record(
+    [la.eig, la.eigvals], lambda d: call(square(d, complex=False)), static=False, batches=True, label="real"
+)
 record(la.qr, lambda d: call(general(d), d.one("reduced", "complete", "r")))
 record(la.svdvals, lambda d: call(general(d)))
 record(la.svd, lambda d: call(general(d), False, **d.some(compute_uv=d.one(True, False))))
@@ -98,6 +100,8 @@ record(la.tensorinv, lambda d: call(general(d, (4, 4)).reshape(2, 2, 4), **d.som
 
 @record(la.tensorsolve)
 def _(d):
+    if d.one(False, False, True):  # b has as many axes as a
+        return call(general(d, (1, 1)), d.array((1, 1)))
     a, b = general(d, (6, 6)).reshape(6, 2, 3), d.array((6,))
     return call(a, b) if d.bool() else call(np.moveaxis(a, 2, 0), b, axes=(0,))
 

@@ -26,7 +26,7 @@ def _(d):
 @record(np.inner)
 def _(d):
     k = d.int(0, 3)
-    return call(*pair(d, (*d.shape(max_dims=2), k), d.one((*d.shape(max_dims=2), k), ())))
+    return call(*pair(d, *(d.one((*d.shape(max_dims=2), k), (2, k), ()) for _ in "ab")))
 
 
 @record(np.tensordot)

@@ -54,6 +54,21 @@ def test_every_registered_function_has_a_record():
     assert not missing, f"Add records for {sorted(map(name_of, missing))}"
 
 
+def test_a_write_that_always_raises_fails(monkeypatch):
+    def refuse(*_args):
+        raise RuntimeError("refused")
+
+    monkeypatch.setattr(ag.Tensor, "__setitem__", refuse)
+    with pytest.raises(RuntimeError, match="refused"):
+        run_checks("transpose", [checks.check_aliasing], phases=[Phase.generate], report_multiple_bugs=False)
+
+
+def test_a_missing_refusal_fails(monkeypatch):
+    monkeypatch.setattr(RECORDS["tanh"], "batches", False)
+    with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
+        run_checks("tanh", [checks.check_vmap], phases=[Phase.generate], report_multiple_bugs=False)
+
+
 def frozen(x):
     """The right numbers with the wrong slope."""
     return ag.stop_gradient(x)
