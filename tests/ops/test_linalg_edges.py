@@ -157,9 +157,11 @@ def test_a_defective_matrix_gives_nan():
     assert np.isnan(ag.grad(lambda a: np.sum(la.eigvals(a).real ** 2))(np.array([[1.0, 1], [0, 1]]))).all()
 
 
-def test_jit_refuses_a_dtype_that_depends_on_the_data():
-    with pytest.raises(TypeError, match=r"a \+ 0j"):
-        ag.jit(la.eigvals)(np.eye(2))
+@pytest.mark.filterwarnings("ignore:(?s).*uncompiled")
+def test_jit_follows_a_dtype_that_depends_on_the_data(backend):
+    compiled = ag.jit(lambda a: la.eigvals(a))
+    for a in [np.diag([1.0, 2]), np.array([[0.0, 1], [-1, 0]]), np.diag([3.0, 4])]:
+        np.testing.assert_allclose(compiled(a), la.eigvals(a), strict=True)
 
 
 def test_null_vectors():

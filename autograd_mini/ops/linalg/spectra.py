@@ -11,8 +11,8 @@ from numpy.linalg._linalg import EighResult, EigResult, SVDResult
 
 from ...array.functions import implements
 from ...array.gradients import conjugate
-from ...array.layers import is_traced
-from ...array.refusals import ConversionError
+from ...array.layers import is_traced, numbers
+from ...core.modes import unrecorded
 from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
 from ..elementwise import cast, keep
@@ -143,12 +143,10 @@ _eigvals = Op("eigvals", Kind.MATRIX, np.linalg.eigvals, (_eigvals_vjp,))
 
 
 def _of_known_dtype(a: Any, name: str) -> Value:
+    """The data decide whether a real matrix has real eigenvalues, so `jit` must check that they are unchanged."""
     a = matrices(a, square=True)
     if a.dtype.kind != "c" and is_traced(a):
-        raise ConversionError(
-            f"Whether {name} of a real matrix is real or complex depends on the data, which jit cannot follow. "
-            f"Write np.linalg.{name}(a + 0j), or use eigh for a symmetric matrix."
-        )
+        unrecorded(numbers, a, f"Unlike {name}(a + 0j), {name} of a real matrix, to know its dtype,")
     return a
 
 
