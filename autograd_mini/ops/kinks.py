@@ -11,6 +11,7 @@ Both act only in a backward pass that is itself being differentiated.
 """
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,14 @@ from ..core.op import OPS, Function, Kind, Op, Plan, Shape, Value
 from ..core.tensor import apply
 from .basic import BROADCAST_TO, DIVIDE, MULTIPLY, NEGATIVE, TRANSPOSE, elementwise, restored
 from .declare import Composite
-from .elementwise import COPY, POWER, SQUARE, cast, keep
+from .elementwise import CAST, COPY, POWER, SQUARE, cast, keep
 from .indexing import INDEX
 from .reductions import MAX
 from .selection import Selected, masked, split
 from .shapes import RESHAPE
 
 _HALF_SQUARE_RULES: dict[Op, tuple[Function, ...]] = {}
-_MOVES = (INDEX, RESHAPE, TRANSPOSE, BROADCAST_TO, COPY)
+_MOVES = (INDEX, RESHAPE, TRANSPOSE, BROADCAST_TO, COPY, CAST)
 _SCALES = (MULTIPLY, DIVIDE, NEGATIVE)
 _FARTHEST = 8
 """How many ops may lie between a magnitude and its square. With no limit, a loop would take quadratic time."""
@@ -98,7 +99,8 @@ class TimesOutput(Selected):
         product = factor * self.output if mask is None else masked(factor * self.output, mask)
         return product if self.rest is None else product + self.rest
 
-    def dense(self) -> Value:
+    @functools.cached_property
+    def value(self) -> Value:
         return dense(self.multiplied_out())
 
     def split(self) -> tuple[Value, Value]:

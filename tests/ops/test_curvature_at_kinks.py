@@ -12,6 +12,15 @@ A, X = np.array([[1.0, 2], [3, 4]]), np.ones(2)
 CENTRING = np.eye(2) - 0.5
 
 
+def by_source(f):
+    def hessian(x):
+        names = {}
+        exec(ag.source(ag.hessian(f), x + 1), names)
+        return list(names.values())[-1](x)
+
+    return hessian
+
+
 def by_backward(f):
     def hessian(x):
         leaves = [Tensor(x, requires_grad=True) for _ in x]
@@ -26,6 +35,7 @@ HESSIANS = {
     "eager": ag.hessian,
     "backward": by_backward,
     "jit": lambda f: ag.jit(ag.hessian(f)),
+    "source": by_source,
     "of jit": lambda f: ag.hessian(ag.jit(f)),
     "jvp": lambda f: lambda x: np.stack([ag.jvp(ag.grad(f), (x,), (v,))[1] for v in np.eye(len(x))]),
     "vmap outside": lambda f: lambda x: ag.vmap(ag.hessian(f))(np.stack([x + 1, x]))[1],
@@ -52,6 +62,7 @@ SQUARES = {
     "power": lambda t: np.power(t, np.array(2.0)),
     "scaled before": lambda t: 9 * (-t / 3) ** 2,
     "scaled between": lambda t: 0.5 * t * t + t * (t * 0.5),
+    "converted": lambda t: t.astype(np.longdouble) ** 2,
     "moved": lambda t: t.reshape(-1)[::-1] ** 2.0,
     "with a fourth power": lambda t: t**2 + t**4,
     "inside exp": lambda t: -np.exp(-(t**2)),
@@ -93,6 +104,7 @@ def test_another_smooth_function_is_right_or_nan(hessian, magnitude, Q):
     [
         (lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))), 2, 0.25),
         (lambda x: np.abs(x * x), 2, 2),
+        (lambda x: norm(x * np.ones(1), 3) ** 2, 2, 2),
         (lambda x: np.abs(x) ** 3 * np.abs(x), 4, 24),
     ],
 )

@@ -1,5 +1,6 @@
 """Norms, and what is measured with them. Every norm has slope 0 at 0."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...array.functions import implements
 from ...array.gradients import conjugate
+from ...array.tensor import Tensor
 from ...core.op import Kind, Op, Shape, Value
 from ..basic import axes_of, restored
 from ..declare import array
 from ..elementwise import at_least_single, cast, floating
-from ..kernels import add_up, longest_run
 from ..kinks import kinked, magnitude
 from ..reductions import reducer
 from .common import matrices
@@ -20,9 +21,13 @@ from .spectra import svd, svdvals
 
 
 def _root_of_squares(x: Value, axis: Shape, keepdims: bool) -> Value:
-    if type(x) is np.ndarray and len(axis) == x.ndim and x.size <= 16 * longest_run(x.dtype):
+    """In plain NumPy, because `source` prints it."""
+    if type(x) is np.ndarray and len(axis) == x.ndim and x.size <= 65536:
         return np.linalg.norm(x, None, None, keepdims)  # one BLAS call, which keeps many running totals
-    return np.sqrt(add_up(x * x if x.dtype.kind != "c" else (np.conj(x) * x).real, axis, keepdims))
+    squares = x * x if x.dtype.kind != "c" else (np.conj(x) * x).real
+    if squares.dtype == np.float32 and math.prod(x.shape[i] for i in axis) > 4096:
+        return np.sqrt(np.sum(squares, axis, float, keepdims=keepdims)).astype(np.float32)
+    return np.sqrt(np.sum(squares, axis, keepdims=keepdims))
 
 
 def _euclidean_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -60,7 +65,10 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if p in (0, 1):
         return np.sum(size if p else cast(x != 0, size.dtype), axis, keepdims=keepdims)
     total = np.sum(size**p if p > 1 else _power(size, p), axis, keepdims=keepdims)
-    return (_power(total, 1 / p) if 1 / p < 1 else total ** (1 / p))[()].copy()
+    root = _power(total, 1 / p) if 1 / p < 1 else total ** (1 / p)
+    if p > 0 and (isinstance(at_kink := total == 0, Tensor) or at_kink.any()):
+        root = np.where(at_kink, _euclidean(x, axis, keepdims), root)  # also 0, but with a curvature of NaN
+    return root[()].copy()
 
 
 def _matrix_norm(x: Value, ord: Any, axes: Shape, keepdims: bool) -> Value:
