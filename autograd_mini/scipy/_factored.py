@@ -25,12 +25,17 @@ class Equation(NamedTuple):
     worth_keeping: bool = True
     """If not, `factor` costs nothing, and is called for each solve."""
 
+    def __repr__(self) -> str:
+        return self.factor.__name__.strip("_")
+
 
 def solution(equation: Equation, b: Value, *matrices: Value, transposed: bool = False) -> Value:
     """x, for a vector or matrices b. As in SciPy, any axes before the last two are batches."""
     b = array(b)
     dtype = np.result_type(*(floating(x).dtype for x in (b, *matrices)))
     matrices = tuple(matrix if matrix.dtype == dtype else matrix.astype(dtype) for matrix in matrices)
+    if not b.size:  # LAPACK refuses
+        return b.astype(dtype)
     factors = apply(_FACTOR, *matrices, equation=equation) if equation.worth_keeping else 0
     columns = b[:, None] if b.ndim == 1 else b
     x = apply(_SOLVE, factors, columns, *matrices, equation=equation, transposed=transposed)
@@ -75,9 +80,11 @@ def over_batches(functions: Any, b: NDArray[Any], *args: Any, by_columns: bool =
 def for_each(make: Function, *matrices: NDArray[Any]) -> NDArray[Any]:
     """An array of objects: what `make` gives for each example in the batches of `matrices`."""
     made = np.empty(_batch(matrices), object)
-    if made.ndim:
-        matrices = tuple(np.broadcast_to(matrix, (*made.shape, *matrix.shape[-2:])) for matrix in matrices)
-    for index in np.ndindex(made.shape) if made.ndim else [()]:
+    if not made.ndim:
+        made[()] = make(*matrices)
+        return made
+    matrices = tuple(np.broadcast_to(matrix, (*made.shape, *matrix.shape[-2:])) for matrix in matrices)
+    for index in np.ndindex(made.shape):
         made[index] = make(*(matrix[index] for matrix in matrices))
     return made
 

@@ -49,7 +49,9 @@ def solve_ivp(
             raise unsupported("solve_ivp", f"{name}=")
     t_span, y0, args = inexact(t_span), inexact(y0), () if args is None else tuple(args)
     f = converted(fun, args, t_span[0], y0)
-    if jac is not None and not callable(jac):
+    if holds_tensor(jac):
+        jac = functools.partial(lambda matrix, *_: matrix, jac)
+    elif jac is not None and not callable(jac):
         options["jac"], jac = jac, None
     shared = {key: x for key, x in options.items() if x is not None and key not in ("jac", "first_step")}
     shared["method"] = (

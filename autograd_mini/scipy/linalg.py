@@ -60,9 +60,12 @@ def _mirrored(a: Value, lower: bool, hermitian: bool = True) -> Value:
     return inner + diagonal + (_adjoint(inner) if hermitian else inner.mT)
 
 
+_routine = functools.cache(linalg.get_lapack_funcs)
+
+
 def _lapack(name: str, a: NDArray[Any], *args: Any, **options: Any) -> Any:
     """The first results of a LAPACK routine, whose last says whether it failed."""
-    *results, failure = linalg.get_lapack_funcs(name, dtype=a.dtype)(a, *args, **options)
+    *results, failure = _routine(name, dtype=a.dtype)(a, *args, **options)
     if failure:
         raise linalg.LinAlgError(
             f"The matrix is {'not positive definite' if name == 'potrf' else 'singular'}."

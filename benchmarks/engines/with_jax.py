@@ -37,6 +37,11 @@ def solve_tridiagonal(bands, b):
     )
 
 
+def csr(data, like):
+    """Without the barrier, XLA spends many seconds on folding the constant pattern."""
+    return sparse.BCSR((data, *lax.optimization_barrier((like.indices, like.indptr))), shape=like.shape)
+
+
 def root(f, x0):
     """JAX has no root finder, but gives Newton's method its implicit derivative."""
 
@@ -60,7 +65,7 @@ xp = namespace(
     solve_tridiagonal=solve_tridiagonal,
     root=root,
     odeint=partial(ode.odeint, **ODE_TOLERANCES),
-    csr=lambda data, like: sparse.BCSR((data, like.indices, like.indptr), shape=like.shape),
+    csr=csr,
     spsolve=lambda a, b: sparse.linalg.spsolve(a.data, a.indices, a.indptr, b),
     solve_lower=partial(linalg.solve_triangular, lower=True),
     scan=lambda step, state, xs: lax.scan(lambda state, x: (step(x, *state), None), state, xs)[0],

@@ -118,6 +118,13 @@ def test_a_parameter_that_is_first_read_late():
     assert_allclose(ag.value_and_grad(last)(2.0), [np.exp(-2), -np.exp(-2)], rtol=1e-3)
 
 
+def test_a_constant_jacobian_may_be_tracked():
+    def last(k):
+        return integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1], "BDF", [1], jac=[[-k]], **TIGHT).y[0, 0]
+
+    assert_allclose(ag.grad(last)(2.0), -np.exp(-2), rtol=1e-6)
+
+
 def test_a_network_as_the_slope():
     layer, y0 = nn.Linear(6, 6, bias=False), np.arange(6.0)
     integrate.solve_ivp(lambda t, y: layer(y), (0, 1), y0, t_eval=[1], **TIGHT).y.sum().backward()

@@ -59,6 +59,7 @@ def test_a_constant_array_is_scipy_s_and_may_change_after_use():
     assert all(
         isinstance(b, scipy.sparse.csr_array) and type(b) is type(a) for b in (a + a, a.T.T, a @ a, a[:2])
     )
+    assert isinstance(scipy.sparse.eye_array(2).tocsr(), sparse.csr_array) and not isinstance(a.T, type(a))
     assert (pickle.loads(pickle.dumps(a)) != a).nnz == 0
     out, compiled = a @ x, ag.jit(lambda x: a @ x)
     assert_allclose(compiled(np.ones(3)), [1, 0, 1])

@@ -1,5 +1,6 @@
 """`csr_array` and `csc_array`, and the array that they make if their entries are a Tensor."""
 
+import abc
 import copy
 import functools
 from typing import Any
@@ -21,6 +22,9 @@ class Pattern:
         if matrix.ndim != 2:
             raise unsupported("A sparse array", f"shape {matrix.shape}")
         self.matrix = getattr(sparse, f"{matrix.format}_array")(matrix, copy=True)
+
+    def __repr__(self) -> str:
+        return f"<{self.matrix.nnz} entries of {self.matrix.shape}>"
 
     def holding(self, entries: NDArray[Any]) -> Any:
         """SciPy's array with these entries, made without checking the pattern again."""
@@ -181,7 +185,14 @@ def _or_tracked(name: str) -> Any:
     return method
 
 
-class _TakesTensors:
+class _CountsScipysToo(abc.ABCMeta):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """Changing the import must not change what `isinstance(matrix, sparse.csr_array)` says."""
+        is_ours = cls in (csr_array, csc_array)
+        return isinstance(instance, cls.__bases__[-1]) if is_ours else super().__instancecheck__(instance)
+
+
+class _TakesTensors(metaclass=_CountsScipysToo):
     """Makes one of SciPy's classes give a `TrackedArray` where it would have to convert a Tensor."""
 
     _format = ""
