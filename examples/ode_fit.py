@@ -1,9 +1,10 @@
-"""Fit the rates of a predator-prey model to simulated counts, through a Runge-Kutta loop in plain NumPy."""
+"""Fit the rates of a predator-prey model to simulated counts, through SciPy's `solve_ivp`."""
 
 import numpy as np
 from scipy.optimize import least_squares
 
 import autograd_mini as ag
+from autograd_mini.scipy.integrate import solve_ivp
 
 NAMES = ["prey births", "predation", "predator births", "predator deaths"]
 TRUTH = np.array([1.1, 0.4, 0.1, 0.4])
@@ -11,21 +12,13 @@ START = np.array([6.0, 2.0])
 TIMES = np.linspace(0.25, 10, 40)
 
 
-def slope(state, rates):
+def slope(_time, state, rates):
     prey, predators = state
-    return state * np.stack([rates[0] - rates[1] * predators, rates[2] * prey - rates[3]])
+    return [prey * (rates[0] - rates[1] * predators), predators * (rates[2] * prey - rates[3])]
 
 
 def simulate(rates):
-    state, path = START, []
-    for dt in np.diff(TIMES, prepend=0):
-        k1 = slope(state, rates)
-        k2 = slope(state + dt / 2 * k1, rates)
-        k3 = slope(state + dt / 2 * k2, rates)
-        k4 = slope(state + dt * k3, rates)
-        state = state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        path.append(state)
-    return np.stack(path)
+    return solve_ivp(slope, (0, TIMES[-1]), START, t_eval=TIMES, args=(rates,), rtol=1e-8, atol=1e-8).y.T
 
 
 def observe():
