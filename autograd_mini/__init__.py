@@ -26,10 +26,12 @@ if TYPE_CHECKING:
     from .transforms.custom import custom_vjp, defop
     from .transforms.derivatives import elementwise_grad, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
     from .transforms.jacobians import hessian, jacobian
+    from .transforms.loops import cond, scan, while_loop
 
 __all__ = [
     "Tensor",
     "checkpoint",
+    "cond",
     "custom_vjp",
     "defop",
     "detect_anomaly",
@@ -43,11 +45,13 @@ __all__ = [
     "jit",
     "jvp",
     "no_grad",
+    "scan",
     "source",
     "stop_gradient",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 _LAZY = {
@@ -55,6 +59,7 @@ _LAZY = {
     **dict.fromkeys(("vjp", "jvp", "hvp", "stop_gradient"), ".transforms.derivatives"),
     **dict.fromkeys(("jacobian", "hessian"), ".transforms.jacobians"),
     **dict.fromkeys(("defop", "custom_vjp"), ".transforms.custom"),
+    **dict.fromkeys(("scan", "while_loop", "cond"), ".transforms.loops"),
     "checkpoint": ".transforms.checkpoints",
     "vmap": ".transforms.batching",
     "jit": ".compiler.jit",

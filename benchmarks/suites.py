@@ -57,6 +57,7 @@ SUITES = {
         [Goal("jit", ("jax",), 2, 1), Goal("grad", ("autograd",), 3), FIRST_CALL],
     ),
     "likelihoods": Suite(["jit", "grad", "jax"], [Goal("jit", ("jax",), 2, 1), FIRST_CALL]),
+    "loops": Suite(["jit", "jax"], [Goal("jit", ("jax",), 2, 1), FIRST_CALL]),
     "transforms": Suite(
         ["jit", "grad", "jax", "torch", "autograd"],
         [Goal("jit", ("jax",), 2, 1), Goal("grad", ("torch",)), Goal("grad", ("autograd",), 3), FIRST_CALL],

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ..core.op import Function, Value
 from .inputs import PYTHON_NUMBERS
-from .layers import is_traced, peek
+from .layers import is_traced, layers_of, peek
 from .refusals import heeding_refusals
 from .stand_ins import StandIn, answer_as_values_would, retype
 from .tensor import Tensor
@@ -84,7 +84,8 @@ def comparison(name: str) -> Function:
 
     def method(self: Number, other: Value) -> Any:
         result = inherited(self, other)
-        return bool(result) if _python_type(other) in PYTHON_NUMBERS else result
+        is_known = all(part._node.layer.has_numbers for part in layers_of(result))
+        return bool(result) if _python_type(other) in PYTHON_NUMBERS and is_known else result
 
     return method
 

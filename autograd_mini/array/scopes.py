@@ -17,6 +17,7 @@ class Scope(Layer):
 
     tensor_type = StandIn
     differentiates = False
+    has_numbers = True  # not so in a loop's body, which is traced once for all trips
 
     def __init__(self, records: bool = False, level: int | None = None) -> None:
         super().__init__(next(levels) if level is None else level, records)

@@ -8,6 +8,7 @@ from ..ops.elementwise import CAST, KEEP, WHERE
 from ..ops.indexing import ASSIGN, OVERWRITE, SCATTER
 from ..ops.several import PART, PART_WITHOUT_SLOPE, Bundle, Several
 from ..ops.shapes import CONCATENATE
+from .loops.loop import Control
 from .program import Program, Var
 from .script import Script, row
 
@@ -17,6 +18,8 @@ _MAKERS = (KEEP, WHERE, CAST, CONCATENATE, SCATTER, ASSIGN)
 def call(script: Script, step: Var, args: list[str]) -> str:
     """The expression that runs one step."""
     assert step.op
+    if isinstance(step.op, Control):
+        return f"{script.bind(step.op.driven(compile_program))}({row(args)})"
     if step.op in (ADD, MULTIPLY, DIVIDE):
         return f"{args[0]} {step.op.symbol} {args[1]}"
     keywords = [f"{key}={script.bind(value)}" for key, value in step.kwargs.items()]
@@ -37,6 +40,8 @@ def makes_an_array(step: Var) -> bool:
     """Whether the result is surely a new ndarray, not a scalar or a view of something else."""
     if not step.op or not step.shape:
         return False
+    if step.args and isinstance(step.args[0].op, Control):  # a part of a loop's result
+        return True
     return step.op in OPS.values() or step.op.kind is Kind.REDUCTION or step.op in _MAKERS
 
 

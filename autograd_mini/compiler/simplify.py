@@ -6,7 +6,7 @@ Nor may one hide a NaN or inf that an input holds, so `x * 0` and `x - x` stay.
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ from ..ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
 from ..ops.reductions import MAX
 from ..ops.several import Bundle
 from ..ops.shapes import RESHAPE
+from .loops.loop import Control
+from .loops.tidying import tidied
 from .program import Program, Var
 
 Rule = Callable[["Builder", Var], Var | None]
@@ -123,11 +125,18 @@ class Builder:
         return self.broadcast(var, like.shape)
 
 
-def simplify(program: Program, move_scales: bool = True, signed_zeros: bool = True) -> Program:
+def simplify(
+    program: Program, move_scales: bool = True, signed_zeros: bool = True, keep: Collection[str] = ()
+) -> Program:
     """Without `move_scales`, a scalar factor stays on its side of a product, so that each δ is whole.
 
-    Without `signed_zeros`, `x + 0` becomes `x`, although it turns −0 into 0.
+    Without `signed_zeros`, `x + 0` becomes `x`, although it turns −0 into 0. In the bodies of loops, composite ops
+    are replaced by what they are made of, unless named in `keep`.
     """
+    program = Builder(move_scales, signed_zeros).run(program)
+    if not any(isinstance(step.op, Control) for step in program.steps):
+        return program
+    program = tidied(program, lambda body: simplify(body, move_scales, signed_zeros, keep), keep)
     return Builder(move_scales, signed_zeros).run(program)
 
 

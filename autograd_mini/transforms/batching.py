@@ -26,6 +26,11 @@ from .draws import without_draws
 from .trees import LEAF, Structure, flatten, leaves_like, paths, unflatten
 from .wrappers import transformed
 
+_SHARED_DRAWS = (
+    "Under vmap, this function draws random numbers once, and all examples would share them. "
+    "Draw them outside, with a row for each example, and map over them too."
+)
+
 
 class Batch(Scope):
     """A Tensor of this layer looks like one example, and holds all of them along its value's first axis."""
@@ -165,7 +170,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
             with using(_Mapping(batch)):
                 run = functools.partial(heeding_refusals, f, *unflatten(structure, leaves), **kwargs)
-                outputs, out_structure = flatten(without_draws(run, [f, args, kwargs]))
+                outputs, out_structure = flatten(without_draws(run, [f, args, kwargs], _SHARED_DRAWS))
                 outputs = unwrapped(outputs)
             if any(tensor._node is not node for tensor, node in given.values()):
                 raise RuntimeError("A mapped argument cannot be written to. Start with `x = x.copy()`.")

@@ -75,7 +75,7 @@ def profiled(hook: Hook, function: Callable[[], T]) -> T:
             previous.enable()
 
 
-def without_draws(function: Callable[[], T], reached: Iterable[Any]) -> T:
+def without_draws(function: Callable[[], T], reached: Iterable[Any], message: str) -> T:
     """Call `function`, and raise if it draws from a generator that it makes, or finds among `reached`."""
     search = _Search(reached)
     generators, names = search.generators, search.names
@@ -96,10 +96,7 @@ def without_draws(function: Callable[[], T], reached: Iterable[Any]) -> T:
     # Watching each call is slow, so it is left to code that may make a generator.
     result = profiled(hook, function) if may_seed or None in before else function()
     if unseeded or shared.has_advanced() or list(map(state_of, generators)) != before:
-        raise RuntimeError(
-            "Under vmap, this function draws random numbers once, and all examples would share them. "
-            "Draw them outside, with a row for each example, and map over them too."
-        )
+        raise RuntimeError(message)
     return result
 
 

@@ -6,7 +6,7 @@ LEARNING_RATE = 1e-3
 ODE_TOLERANCES = {"rtol": 1e-12, "atol": 1e-12}  # tight enough for engines to agree
 NAMES = {
     "": "abs concatenate convolve copy cov cumprod cumsum diag diff einsum exp interp log max maximum median "
-    "pad prod real roll sin sort sqrt std tanh where",
+    "pad prod real roll sin sort sqrt stack std tanh where",
     "linalg": "cholesky eigvalsh inv norm slogdet solve",
     "fft": "fft2 rfft",
 }

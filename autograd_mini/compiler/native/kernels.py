@@ -20,6 +20,7 @@ from .loops import NEARBY
 from .maths import OPERATIONS, libm
 
 _BYTE, _LANE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.float64)
+RARELY = '!0 = !{!"branch_weights", i32 1, i32 10000}'
 Shift = dict[int, int]
 """A place within the tile: how far along each loop."""
 
@@ -97,8 +98,15 @@ class Emitter:
             *closing[self.depth - outside :],
         ]
         body = "\n".join(lines)
-        parameters = "ptr %bases, ptr %operands, i64 %chunk, i64 %thread"
-        return f"define void @{name}({parameters}) nounwind {{\n{body}\nret void\n}}"
+        return f"define {self._signature(name)} nounwind {{\n{body}\nret void\n}}"
+
+    def _signature(self, name: str) -> str:
+        return f"void @{name}(ptr %bases, ptr %operands, i64 %chunk, i64 %thread)"
+
+    def _operand(self, number: int) -> Val:
+        table, bases = (Val(self.code, name, POINTER, 1, 0) for name in ("%operands", "%bases"))
+        slot, offset = (_read(table.offset(2 * number + i, INDEX), INDEX) for i in (0, 1))
+        return _read(bases.offset(slot, INDEX), POINTER).offset(offset, _BYTE)
 
     def _nesting(self, loop: int) -> int:
         """A product finishes a panel of columns before the next, if they would not all stay in the cache."""
@@ -139,9 +147,10 @@ class Emitter:
         is_summed = not any(reduced) or reduced[-1]
         if not is_summed or (lane == start and self.last not in self.repeated):
             return None
-        places = ", ".join([f"i32 {-1 if lane + i < start else lane + i}" for i in range(width)])
+        places = [-1 if lane + i < start else lane + i for i in range(width)]
+        text = f"<{', '.join(f'i32 {place}' for place in places)}>" if width > 1 else str(places[0])
         done = self.repeated[self.last].to(_LANE) if self.last in self.repeated else 0
-        return Val(self.code, f"<{places}>", _LANE, width, 0).test("ge", done)
+        return Val(self.code, text, _LANE, width, 0).test("ge", done)
 
     def _evaluate(self, shift: Shift) -> list[Val]:
         values: list[Val] = []
@@ -170,9 +179,7 @@ class Emitter:
 
     def _address(self, ref: Ref, shift: Shift, partial: bool = False) -> Val:
         code, dtype = self.code, ref.buffer.dtype
-        table, number = Val(code, "%operands", POINTER, 1, 0), list(self.origins).index(ref.buffer)
-        slot, offset = (_read(table.offset(2 * number + i, INDEX), INDEX) for i in (0, 1))
-        pointer = _read(Val(code, "%bases", POINTER, 1, 0).offset(slot, INDEX), POINTER).offset(offset, _BYTE)
+        pointer = self._operand(list(self.origins).index(ref.buffer))
         if ref.buffer.slab and self.kernel.split:
             loop, size, _ = self.kernel.split
             mine = Val(code, "%thread", INDEX, 1, 0) * ref.buffer.slab
@@ -316,4 +323,4 @@ def module(kernels: list[Kernel]) -> str:
     functions = [
         Emitter(kernel, declarations).function(f"k{number}") for number, kernel in enumerate(kernels)
     ]
-    return "\n".join([*functions, *sorted(declarations), '!0 = !{!"branch_weights", i32 1, i32 10000}'])
+    return "\n".join([*functions, *sorted(declarations), RARELY])

@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...core.op import Function, Kind
 from ...ops.several import Bundle
 from ...transforms.custom import UserOp
 from .. import numpy_backend
+from ..loops.loop import Control
 from ..program import Program, Var
 from ..script import Script, row
 from . import kernels, memory, runtime
@@ -82,7 +84,12 @@ class Executable:
 
 class Linker:
     def __init__(
-        self, program: Program, inputs: list[Buffer], steps: list[Stage | Call], outputs: list[Buffer]
+        self,
+        program: Program,
+        inputs: list[Buffer],
+        steps: list[Stage | Call],
+        outputs: list[Buffer],
+        run_loop: Callable[[Control, Sequence[Var]], Function],
     ) -> None:
         self.executable, self.script = Executable(steps), Script()
         self.inputs, self.steps, self.outputs = inputs, steps, outputs
@@ -92,7 +99,7 @@ class Linker:
         self.next_call = self.executable.calls.ctypes.data
         self.calls = [step.step for step in steps if isinstance(step, Call)]
         self.uses_blas = any(map(_is_large_blas_call, self.calls))
-        self.recovery = Recovery(program)
+        self.recovery, self.run_loop = Recovery(program), run_loop
 
     def function(self) -> Function:
         script, bind = self.script, self.script.bind
@@ -181,7 +188,10 @@ class Linker:
             self._view(arg, var, is_foreign) if isinstance(arg, Ref) else script.bind(arg)
             for arg, var in zip(call.args, call.step.args)
         ]
-        result = script.local(numpy_backend.call(script, call.step, args))
+        if isinstance(op, Control):
+            result = script.local(f"{script.bind(self.run_loop(op, call.step.args))}({row(args)})")
+        else:
+            result = script.local(numpy_backend.call(script, call.step, args))
         self.names[call.result] = result
         if not is_bundle:
             self._adopt(call.step, call.result)

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import numpy as np
@@ -38,21 +39,25 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
+def linked(assembly: str) -> str:
+    """`assembly`, with the address of each function of Python's that it names as `$Name`."""
+
+    def address(name: re.Match[str]) -> str:
+        return (
+            f"inttoptr (i64 {ctypes.cast(getattr(ctypes.pythonapi, name[1]), ctypes.c_void_p).value} to ptr)"
+        )
+
+    return re.sub(r"\$(\w+)", address, assembly)
+
+
 class Runtime:
     def __init__(self) -> None:
         self.threads = machine.thread_count()
         # After its object header, an ndarray has data, nd, dimensions, strides, base, descr and flags.
         data = object.__basicsize__
         values = {"THREADS": self.threads, "POLLS": _POLLS, "DATA": data, "FLAGS": data + 6 * 8}
-
-        def fill(name: re.Match[str]) -> str:
-            if name[1] in values:
-                return str(values[name[1]])
-            return f"inttoptr (i64 {ctypes.cast(getattr(ctypes.pythonapi, name[1]), ctypes.c_void_p).value} to ptr)"
-
-        self._library = machine.Library(
-            re.sub(r"\$(\w+)", fill, Path(__file__).with_suffix(".ll").read_text()), False
-        )
+        assembly = Template(Path(__file__).with_suffix(".ll").read_text()).safe_substitute(values)
+        self._library = machine.Library(linked(assembly), False)
         self._definition = _MethodDef(b"run", self._library.address("run"), _METH_FASTCALL, None)
         new_function = _python("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
         self.run: Function = new_function(ctypes.addressof(self._definition), None, None)

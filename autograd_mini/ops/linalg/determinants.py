@@ -63,18 +63,18 @@ _along: Op = Op(
     _cofactors_along,
     (_third_derivative, lambda g, _y, a, _direction: apply(_along, a, g)),
 )
-_cofactor = Op("cofactors", Kind.MATRIX, _cofactors, (lambda g, _y, a, _det: apply(_along, a, g), None))
-_det = Op(
+COFACTORS = Op("cofactors", Kind.MATRIX, _cofactors, (lambda g, _y, a, _det: apply(_along, a, g), None))
+DET = Op(
     "det",
     Kind.MATRIX,
     np.linalg.det,
-    (lambda g, y, a: g[..., None, None] * apply(_cofactor, a, y[..., None, None]),),
+    (lambda g, y, a: g[..., None, None] * apply(COFACTORS, a, y[..., None, None]),),
 )
 
 
 @implements(np.linalg.det)
 def det(a: Any) -> Value:
-    return apply(_det, matrices(a, square=True))
+    return apply(DET, matrices(a, square=True))
 
 
 def _slogdet_vjp(gs: list[Value], bundle: Value, a: Value) -> list[Value]:
@@ -85,10 +85,10 @@ def _slogdet_vjp(gs: list[Value], bundle: Value, a: Value) -> list[Value]:
     return [scale[..., None, None] * np.linalg.inv(a).mT]
 
 
-_slogdet = Several("slogdet", Kind.MATRIX, np.linalg.slogdet, _slogdet_vjp)
+SLOGDET = Several("slogdet", Kind.MATRIX, np.linalg.slogdet, _slogdet_vjp)
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
-    sign, logarithm = parts(apply(_slogdet, matrices(a, square=True)))
+    sign, logarithm = parts(apply(SLOGDET, matrices(a, square=True)))
     return SlogdetResult(sign if sign.dtype.kind == "c" else np.sign(sign), logarithm)

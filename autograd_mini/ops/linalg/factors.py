@@ -39,12 +39,12 @@ def _cholesky_vjp(g: Value, y: Value, _a: Value, upper: bool) -> Value:
     return conjugate(_cholesky_share(conjugate(g), y))
 
 
-_cholesky = Op("cholesky", Kind.MATRIX, np.linalg.cholesky, (_cholesky_vjp,))
+CHOLESKY = Op("cholesky", Kind.MATRIX, np.linalg.cholesky, (_cholesky_vjp,))
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Value:
-    return apply(_cholesky, matrices(a, square=True), upper=bool(upper))
+    return apply(CHOLESKY, matrices(a, square=True), upper=bool(upper))
 
 
 def _through_completion(g: Value, rest: Value, q: Value) -> Value:

@@ -17,12 +17,12 @@ from .common import adjoint, matrices, mirrored, nan_where
 from .spectra import gaps, svd, svdvals_vjp
 
 _UNSET: Any = object()
-_inv = Op("inv", Kind.MATRIX, np.linalg.inv, (lambda g, y, _a: -(y.mT @ g @ y.mT),))
+INV = Op("inv", Kind.MATRIX, np.linalg.inv, (lambda g, y, _a: -(y.mT @ g @ y.mT),))
 
 
 @implements(np.linalg.inv)
 def inv(a: Any) -> Value:
-    return apply(_inv, matrices(a, square=True))
+    return apply(INV, matrices(a, square=True))
 
 
 def _solved(a: Value, b: Value) -> Value:
@@ -35,17 +35,17 @@ def _solved(a: Value, b: Value) -> Value:
 
 
 def _solve_vjp(g: Value, x: Value, a: Value, _b: Value) -> tuple[Value, Value]:
-    share = apply(_solve, a.mT, g)
+    share = apply(SOLVE, a.mT, g)
     return share @ -x.mT, share
 
 
-_solve = Op("solve", Kind.MATRIX, _solved, (_solve_vjp,), joint=True)
+SOLVE = Op("solve", Kind.MATRIX, _solved, (_solve_vjp,), joint=True)
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Value:
     a, b = matrices(a, square=True), array(b)
-    return apply(_solve, a, b[:, None])[..., 0] if b.ndim == 1 else apply(_solve, a, matrices(b))
+    return apply(SOLVE, a, b[:, None])[..., 0] if b.ndim == 1 else apply(SOLVE, a, matrices(b))
 
 
 @implements(np.linalg.tensorinv)

@@ -1,0 +1,177 @@
+"""Simplifying loops: running each once, dropping what nothing reads, and moving out what need not be in them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...core.op import Function, Kind
+from ...ops.basic import BROADCAST_TO
+from ...ops.declare import Composite
+from ...ops.elementwise import CAST
+from ...ops.indexing import ASSIGN, INDEX, SCATTER
+from ...ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE
+from ...ops.softmax import CHECK_RANGE
+from ..program import CHECK, Program, Var
+from .bodies import DETACH, blank, capture, upstream
+from .branches import Cond
+from .loop import Control, Loop
+from .scans import Scan
+
+T = TypeVar("T")
+Simplify = Callable[[Program], Program]
+
+
+def tidied(program: Program, simplify: Simplify, keep: Collection[str]) -> Program:
+    """`program` must be one that `simplify` has just made, because its steps are changed in place."""
+    parts: defaultdict[Var, list[Var]] = defaultdict(list)
+    for step in program.steps:
+        if step.op in (PART, PART_WITHOUT_SLOPE):
+            parts[step.args[0]].append(step)
+    _merge_twins(program.steps, parts)
+    needed, steps = set(program.outputs), list[Var]()
+    for step in reversed(program.steps):
+        before: list[Var] = []
+        if isinstance(step.op, Control):
+            if step not in needed:
+                continue
+            used = [part for part in parts[step] if part in needed]
+            _drop_unread(step, used)
+            step.op = step.op.changed(bodies=[simplify(_flattened(body, keep)) for body in step.op.bodies])
+            if isinstance(step.op, Loop):
+                before = _hoisted(step, step.op)
+            _drop_unread(step, used)
+        for new in (step, *reversed(before)):
+            steps.append(new)
+            if new in needed or new.op is CHECK:
+                needed.update(new.args)
+    return program._replace(steps=steps[::-1]).pruned()
+
+
+def _merge_twins(steps: list[Var], parts: dict[Var, list[Var]]) -> None:
+    """A scan that only stores the history of an earlier one has that one store it."""
+    firsts: dict[object, Var] = {}
+    for step in steps:
+        if not isinstance(step.op, Scan):
+            continue
+        first = firsts.setdefault((id(step.op.body.steps), step.args), step)
+        if first is not step:
+            assert isinstance(first.op, Scan)
+            body, count = first.op.body, step.op.carries
+            first.op = first.op.changed(
+                bodies=[body._replace(outputs=body.outputs + step.op.body.outputs[count:])]
+            )
+            for part in parts[step]:
+                index = part.kwargs["index"]
+                part.args = (first,)
+                part.kwargs = {"index": index if index < count else index - count + len(body.outputs)}
+            parts[first] += parts.pop(step)
+
+
+def _drop_unread(step: Var, used: list[Var]) -> None:
+    """Leave the op only the outputs that are `used`, the carries that those need, and the arguments that it reads."""
+    op, indices = step.op, {part.kwargs["index"] for part in used}
+    assert isinstance(op, Control)
+    if isinstance(op, Loop):
+        indices |= {0} if op.length is None else set()
+        needed = upstream(op.body, indices, op.carries)
+        carries = [i for i in range(op.carries) if i in indices or op.body.inputs[i] in needed]
+        indices.update(carries)
+        places = [i for i, var in enumerate(op.body.inputs) if i in carries or var in needed]
+        columns = sum(op.carries <= i < op.carries + op.columns for i in places)
+        body = _with_outputs(op.body, indices)._replace(inputs=_pick(op.body.inputs, places))
+        step.op = op.changed(bodies=[body], carries=len(carries), columns=columns)
+        step.args = tuple(_pick(step.args, places))
+    elif isinstance(op, Cond):
+        bodies, args = [], [step.args[0]]
+        for branch, body in enumerate(op.bodies):
+            needed = upstream(body, indices, 0)
+            places = [i for i, var in enumerate(body.inputs) if var in needed]
+            bodies.append(_with_outputs(body, indices)._replace(inputs=_pick(body.inputs, places)))
+            args += _pick(step.args[op.places(branch)], places)
+        step.op, step.args = op.changed(bodies=bodies), tuple(args)
+    else:
+        return
+    order = sorted(indices)
+    for part in used:
+        part.kwargs = {"index": order.index(part.kwargs["index"]), "count": len(order)}
+
+
+def _with_outputs(body: Program, indices: Iterable[int]) -> Program:
+    return body._replace(outputs=_pick(body.outputs, sorted(indices))).pruned()
+
+
+def _pick(items: Sequence[T], places: Iterable[int]) -> list[T]:
+    return [items[i] for i in places]
+
+
+def _flattened(body: Program, keep: Collection[str]) -> Program:
+    """Derivatives are done with, so composite ops can give way to their parts, and Python's numbers to NumPy's."""
+    steps: list[Var] = []
+    inputs = [Var(var.layer, var.shape, var.dtype) for var in body.inputs]
+    new = dict(zip(body.inputs, inputs))
+    for step in body.steps:
+        assert step.op
+        op, args = step.op, [new.get(arg, arg) for arg in step.args]
+        if op.kind is Kind.ELEMENTWISE and any(arg.weak and arg.value is None for arg in step.args):
+            common = np.result_type(*map(blank, step.args), *[step.dtype] * step.weak)
+            if common.kind in "fc" or common == step.dtype:
+                args = [_cast(arg, common, steps) if old.weak else arg for arg, old in zip(args, step.args)]
+        if op is DETACH:
+            new[step] = args[0]
+        elif isinstance(op, Composite) and op.name not in keep:
+            (new[step],) = inlined(lambda *xs, f=op.forward, s=step: [f(*xs, **s.kwargs)], args, steps, keep)
+        elif op in (PART, PART_WITHOUT_SLOPE) and args[0].op is BUNDLE:
+            new[step] = args[0].args[step.kwargs["index"]]
+        else:
+            new[step] = Var(step.layer, step.shape, step.dtype, op, args, step.kwargs)
+            steps.append(new[step])
+    for old, var in new.items():
+        var.name = var.name or old.name
+    return Program(inputs, steps, [new.get(out, out) for out in body.outputs])
+
+
+def _cast(var: Var, dtype: np.dtype[Any], steps: list[Var]) -> Var:
+    steps.append(Var(var.layer, var.shape, dtype, CAST, [var], {"dtype": dtype}))
+    return steps[-1]
+
+
+def inlined(f: Function, args: Sequence[Var], steps: list[Var], keep: Collection[str] = ()) -> list[Var]:
+    """Add the ops of `f(*args)` to `steps`, and return its results."""
+    program, _ = capture(f, [blank(arg) if arg.value is None else arg.value for arg in args], keep)
+    given = dict(zip(program.inputs, args))
+    for step in program.steps:
+        step.args = tuple(given.get(arg, arg) for arg in step.args)
+    steps += program.steps
+    return [given.get(out, out) for out in program.outputs]
+
+
+def _hoisted(step: Var, loop: Loop) -> list[Var]:
+    """Take out the steps that give the same on every trip, and return them. Their results become shared values."""
+    carries, columns, shared = loop.split(list(zip(loop.body.inputs, step.args)))
+    for var, arg in list(columns):
+        if arg.op is BROADCAST_TO and arg.args[0].shape == var.shape:  # as the cotangent of a sum is
+            columns.remove((var, arg))
+            shared.append((var, arg.args[0]))
+    inside, before = list[Var](), list[Var]()
+    outer = {var: _cast(arg, arg.dtype, before) if arg.weak else arg for var, arg in shared}
+    for inner in loop.body.steps:
+        if _may_move(inner) and all(arg in outer or arg.value is not None for arg in inner.args):
+            args = [outer.get(arg, arg) for arg in inner.args]
+            outer[inner] = Var(inner.layer, inner.shape, inner.dtype, inner.op, args, inner.kwargs)
+            before.append(outer[inner])
+            inner.op, inner.args = None, ()
+        else:
+            inside.append(inner)
+    pairs = [*carries, *columns, *outer.items()]
+    body = Program([var for var, _ in pairs], inside, loop.body.outputs)
+    step.op, step.args = loop.changed(bodies=[body], columns=len(columns)), tuple(arg for _, arg in pairs)
+    return before
+
+
+def _may_move(step: Var) -> bool:
+    """The loop may have no trips, so it must not be a step that can raise. A broadcast is smaller as it is."""
+    assert step.op
+    is_checked = step.op is CHECK_RANGE or (step.op in (INDEX, SCATTER, ASSIGN) and len(step.args) > 1)
+    return step.op.kind not in (Kind.OPAQUE, Kind.MATRIX) and step.op is not BROADCAST_TO and not is_checked
