@@ -56,9 +56,7 @@ def solver(original: Function) -> Callable[[Function], Function]:
                     run = functools.partial(attempt, original) if in_transform() else original
                     return run(_giving_arrays(callback) if callable(callback) else callback, *rest, **kwargs)
                 except (ConversionError, ValueError) as error:  # `a[i] = t` wraps the one in the other
-                    if not isinstance(error, ConversionError) and not isinstance(
-                        error.__cause__, ConversionError
-                    ):
+                    if ConversionError not in (type(error), type(error.__cause__)):
                         raise
             return on_tensors(callback, *rest, **kwargs)
 
@@ -71,13 +69,12 @@ def solver(original: Function) -> Callable[[Function], Function]:
 def _giving_arrays(callback: Function) -> Function:
     """If the callback's result has a gradient, converting it raises, and so stops SciPy's own solver."""
 
+    def plain(x: Any) -> Any:
+        return np.asarray(x)[()] if isinstance(x, Tensor) else x
+
     def watched(*args: Any) -> Any:
         out = callback(*args)
-        return (
-            tree_map(lambda x: np.asarray(x)[()] if isinstance(x, Tensor) else x, out)
-            if holds_tensor(out)
-            else out
-        )
+        return tree_map(plain, out) if holds_tensor(out) else out
 
     return watched
 
@@ -107,11 +104,8 @@ def _compiled(closure: Closure) -> Callable[[Params], Function]:
 
     def call(params: Params, x: Value, *others: Value) -> Value:
         count = next(calls)
-        run = (
-            f
-            if count < CALLS_BEFORE_COMPILING
-            else compiled_by("numpy" if count < CALLS_BEFORE_NATIVE_CODE else None)
-        )
+        backend = "numpy" if count < CALLS_BEFORE_NATIVE_CODE else None
+        run = f if count < CALLS_BEFORE_COMPILING else compiled_by(backend)
         return run(*params, np.float64(x) if type(x) is float else x, *others)
 
     return lambda params: functools.partial(call, params)
@@ -174,11 +168,8 @@ def with_derivative(name: str, solution: Value, params: Params, pullback: Pullba
             raise unsupported(name, "complex values")
         return list(map(dict(zip(wanted, pullback(wanted, g, out, params))).get, range(len(args))))
 
-    return apply(
-        _Solution(name, Kind.OPAQUE, lambda *args: args[-1], (rule,), joint=True),
-        *params,
-        array(solution)[()],
-    )
+    op = _Solution(name, Kind.OPAQUE, lambda *args: args[-1], (rule,), joint=True)
+    return apply(op, *params, array(solution)[()])
 
 
 def inexact(x: Any) -> Value:

@@ -68,11 +68,9 @@ def _with_derivative(problem: Problem, y: Value) -> Value:
             shares[TIMES] = np.sum(g * slopes, -1)
         if others:
             count = sum(np.size(params[i]) for i in others)
-            is_dense = problem.options["method"] == "LSODA" and problem.options.get("lband") is None
-            is_few = count <= MAX_SENSITIVITIES and not (
-                is_dense and count * y.shape[1] > MAX_DENSE_STATES_OF_LSODA
-            )
-            flat = (_by_sensitivities if is_few else _by_adjoint)(problem, params, others, g)
+            is_dense = problem.options["method"] == "LSODA" and "lband" not in problem.options
+            most = min(MAX_SENSITIVITIES, MAX_DENSE_STATES_OF_LSODA // y.shape[1] if is_dense else count)
+            flat = (_by_sensitivities if count <= most else _by_adjoint)(problem, params, others, g, y)
             shares.update(zip(others, split(flat, [params[i] for i in others])))
         return [shares[i] for i in wanted]
 
@@ -84,9 +82,9 @@ def _scales(params: Params, wanted: list[int]) -> Value:
     return np.maximum(np.abs(joined(stop_gradient([params[i] for i in wanted]))), 1.0)
 
 
-def _by_sensitivities(problem: Problem, params: Params, wanted: list[int], g: Value) -> Value:
+def _by_sensitivities(problem: Problem, params: Params, wanted: list[int], g: Value, y: Value) -> Value:
     scales = _scales(params, wanted)
-    return np.tensordot(g, _tangents(problem, params, wanted, np.diag(scales)), 2) / scales
+    return np.tensordot(g, _tangents(problem, params, wanted, np.diag(scales), y), 2) / scales
 
 
 def _nudged_start(problem: Problem, params: Params, moved: Params) -> Value:
@@ -99,8 +97,10 @@ def _nudged_start(problem: Problem, params: Params, moved: Params) -> Value:
     )
 
 
-def _tangents(problem: Problem, params: Params, wanted: list[int], directions: Value) -> Value:
-    """The derivatives of y along each row of `directions`, as a last axis."""
+def _tangents(
+    problem: Problem, params: Params, wanted: list[int], directions: Value, y: Value = None
+) -> Value:
+    """The derivatives of y along each row of `directions`, as a last axis. `y` is given if it is known."""
     count, size = len(params), np.size(problem.start(params))
 
     def pushed(f: Function, known: Params, *states: Value) -> Value:
@@ -121,19 +121,22 @@ def _tangents(problem: Problem, params: Params, wanted: list[int], directions: V
     def start(known: Params) -> Value:
         return pushed(functools.partial(_nudged_start, problem, known[:count]), known)
 
-    def solve(t0: Value, times: Value, z0: Value, slope: Function) -> Fields:
+    def solve(t0: Value, times: Value, z0: Value, y: Value, slope: Function) -> Fields:
         sign = -1 if np.any(times < t0) else 1
         grid, places = np.unique(sign * times, return_inverse=True)
         if np.all(times == t0):
             return {"z": np.tile(z0, (len(times), 1))}
-        return {"z": _run(both, slope, t0, sign * grid[-1], z0, t_eval=sign * grid).y.T[places]}
+        z = _run(both, slope, t0, sign * grid[-1], z0, t_eval=sign * grid).y.T[places]
+        if y is not None:
+            _check_same_path(problem, z[:, ::width], y)
+        return {"z": z}
 
     known, width = [*params, directions], 1 + len(directions)
     both = Problem(
         problem.name, derived(problem.slope, slope, known), start, _widened(problem.options, size, width)
     )
     z0 = start(stop_gradient(known))
-    z = solved(problem.name, solve, params[START_TIME], params[TIMES], z0, slope=both.slope)["z"]
+    z = solved(problem.name, solve, params[START_TIME], params[TIMES], z0, y, slope=both.slope)["z"]
     return _with_derivative(both, z).reshape(len(z), size, width)[..., 1:]
 
 
@@ -154,7 +157,7 @@ def _widened(options: dict[str, Any], size: int, width: int) -> dict[str, Any]:
     return options
 
 
-def _by_adjoint(problem: Problem, params: Params, wanted: list[int], g: Value) -> Value:
+def _by_adjoint(problem: Problem, params: Params, wanted: list[int], g: Value, y: Value) -> Value:
     options, swapped = problem.options, {"lband": "uband", "uband": "lband"}
     rtol = np.min(options.get("rtol", 1e-3))
     backwards = {swapped.get(key, key): value for key, value in options.items()}
@@ -169,20 +172,25 @@ def _by_adjoint(problem: Problem, params: Params, wanted: list[int], g: Value) -
         return joined(pulled(lambda params: problem.slope.bind(params)(t, y), params, wanted, adjoint))
 
     def solve(
-        params: Params, g: NDArray[Any], slope: Function, by_state: Function, by_params: Function
+        params: Params, g: Value, y: Value, slope: Function, by_state: Function, by_params: Function
     ) -> Fields:
         times, scales, unit = [params[START_TIME], *params[TIMES]], _scales(params, wanted), magnitude(g)
         adjoint, share = np.zeros(g.shape[1]), np.zeros(len(scales))
         if np.any(g) and times[0] != times[-1]:
-            y = _run(problem, slope, times[0], times[-1], problem.start(params), dense_output=True).sol
+            path = _run(problem, slope, times[0], times[-1], problem.start(params), dense_output=True).sol
+            _check_same_path(problem, path(params[TIMES]).T, y)
         for end, begin, jump in zip(times[::-1], times[-2::-1], g[::-1] / unit):
             adjoint = adjoint + jump
             if end != begin and np.any(adjoint):
                 reverse = problem._replace(options=backwards)
-                run = _run(reverse, lambda t, a: by_state(t, y(t), a), end, begin, adjoint, dense_output=True)
-                share += _integral(
-                    problem.name, lambda t, a=run.sol: scales * by_params(t, y(t), a(t)), run.t, rtol
+                run = _run(
+                    reverse, lambda t, a: by_state(t, path(t), a), end, begin, adjoint, dense_output=True
                 )
+                steps = np.union1d(run.t, path.ts[(path.ts - begin) * (end - path.ts) > 0])
+                part = _integral(
+                    problem, lambda t, a=run.sol: scales * by_params(t, path(t), a(t)), steps, rtol
+                )
+                share += np.sign(end - begin) * part
                 adjoint = run.y[:, -1]
         at_start = pulled(functools.partial(_nudged_start, problem, params), params, wanted, adjoint)
         return {"share": unit * (share / scales + joined(at_start))}
@@ -199,18 +207,17 @@ def _by_adjoint(problem: Problem, params: Params, wanted: list[int], g: Value) -
 
     callbacks = {f.__name__: derived(problem.slope, f, params) for f in (by_state, by_params)}
     share = solved(
-        problem.name, solve, params, g, slope=problem.slope._replace(captured=list(params)), **callbacks
+        problem.name, solve, params, g, y, slope=problem.slope._replace(captured=list(params)), **callbacks
     )
     return with_derivative(problem.name, share["share"], [*params, g], pullback)
 
 
-def _integral(name: str, f: Function, steps: NDArray[Any], rtol: float) -> Value:
-    """From the last of the solver's `steps` to the first. The adjoint is smooth within each."""
-    low, high = sorted([steps[0], steps[-1]])
+def _integral(problem: Problem, f: Function, steps: NDArray[Any], rtol: float) -> Value:
+    """Over the sorted `steps` of the solver, within each of which y and the adjoint are smooth."""
     value, _, info = integrate.quad_vec(
         f,
-        low,
-        high,
+        steps[0],
+        steps[-1],
         epsrel=rtol,
         points=steps[1:-1],
         limit=10_000 + len(steps),
@@ -218,8 +225,18 @@ def _integral(name: str, f: Function, steps: NDArray[Any], rtol: float) -> Value
         full_output=True,
     )
     if info.status == 1:  # the others are success, rounding error, and a NaN, which speaks for itself
-        raise not_converged(f"The derivative of {name}", info.message)
-    return value if steps[0] == high else -value
+        raise not_converged(f"The derivative of {problem.name}", info.message)
+    return value
+
+
+def _check_same_path(problem: Problem, again: NDArray[Any], y: NDArray[Any]) -> None:
+    """The derivative's solver takes steps of its own, and could stride over a short pulse that the first one met."""
+    share = np.clip(1000 * np.max(problem.options.get("rtol", 1e-3)), 0.01, 0.5)
+    if np.any(
+        np.abs(again - y) > share * np.max(np.abs(y), 0) + 1000 * np.max(problem.options.get("atol", 1e-6))
+    ):
+        reason = "solving again gave another solution. Limit the step size, or tighten the tolerances."
+        raise not_converged(f"The derivative of {problem.name}", reason)
 
 
 def _run(problem: Problem, slope: Function, t0: float, t1: float, y0: Value, **wanted: Any) -> Any:

@@ -1,3 +1,4 @@
+import contextlib
 import math
 
 import numpy as np
@@ -116,6 +117,24 @@ def test_a_parameter_that_is_first_read_late():
         ).y[0, 0]
 
     assert_allclose(ag.value_and_grad(last)(2.0), [np.exp(-2), -np.exp(-2)], rtol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_short_pulse_is_met_again_or_raises(count):
+    def gradient(start, **options):
+        def total(doses):
+            def slope(y, t):
+                return np.where(abs(t - start) < 0.1, np.mean(doses), 0) + 0 * y
+
+            return integrate.odeint(slope, 0, np.linspace(0, 10, 101), **options)[-1, 0]
+
+        return ag.value_and_grad(total)(np.ones(count))
+
+    assert_allclose(gradient(5, hmax=0.1)[1], 0.2 / count, rtol=1e-4)
+    for start in 0.15, 0.2, 1.1, 3:
+        with contextlib.suppress(RuntimeError):
+            value, slopes = gradient(start)
+            assert_allclose(slopes.sum(), value, atol=1e-4)  # it is linear in the doses
 
 
 def test_a_constant_jacobian_may_be_tracked():
