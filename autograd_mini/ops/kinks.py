@@ -30,16 +30,17 @@ from .reductions import MAX
 from .selection import Selected, masked, split
 from .shapes import RESHAPE
 
-_HALF_SQUARE_RULES: dict[Op, tuple[Function, ...]] = {}
-_MOVES = (INDEX, RESHAPE, TRANSPOSE, BROADCAST_TO, COPY, CAST)
-_SCALES = (MULTIPLY, DIVIDE, NEGATIVE)
+# An op is known here by its rules, because `detect_anomaly` gives each node its own copy of the op.
+_HALF_SQUARE_RULES: dict[object, tuple[Function, ...]] = {}
+_MOVES = {op.rules for op in (INDEX, RESHAPE, TRANSPOSE, BROADCAST_TO, COPY, CAST)}
+_SCALES = {op.rules for op in (MULTIPLY, DIVIDE, NEGATIVE)}
 _FARTHEST = 8
 """How many ops may lie between a magnitude and its square. With no limit, a loop would take quadratic time."""
 
 
 def magnitude(op: Op, *half_square_rules: Function) -> Op:
     """Declare that `op` gives a magnitude y. The rules are those of y² / 2, which has no kink."""
-    _HALF_SQUARE_RULES[op] = half_square_rules
+    _HALF_SQUARE_RULES[op.rules] = half_square_rules
     return op
 
 
@@ -79,10 +80,10 @@ def _path_to_magnitude(node: Node | None) -> list[Node]:
     path: list[Node] = []
     while node is not None and node.parents and len(path) <= _FARTHEST:
         path.append(node)
-        if node.op in _HALF_SQUARE_RULES:
+        if node.op.rules in _HALF_SQUARE_RULES:
             return path
         sources = [parent for parent in node.parents if parent]
-        is_linear = node.op in _MOVES + _SCALES and (node.op is not DIVIDE or node.parents[0])
+        is_linear = node.op.rules in _MOVES | _SCALES and (node.op.rules != DIVIDE.rules or node.parents[0])
         node = sources[0] if is_linear and len(sources) == 1 else None
     return []
 
@@ -130,11 +131,13 @@ class TimesOutput(Selected):
         factor = self.factor
         for step in path[:-1]:
             ((parent, factor),) = pull(step, factor)
-            if step.op in _SCALES:  # for an output k t, the scale comes in once by the rule and once with t
+            if (
+                step.op.rules in _SCALES
+            ):  # for an output k t, the scale comes in once by the rule and once with t
                 ((parent, factor),) = pull(step, factor)
             factor = unbroadcast(factor, parent.shape, parent.dtype)
         smooth = copy.copy(path[-1])
-        smooth.rules = [(i, _HALF_SQUARE_RULES[smooth.op][i]) for i, _ in smooth.rules]
+        smooth.rules = [(i, _HALF_SQUARE_RULES[smooth.op.rules][i]) for i, _ in smooth.rules]
         return pull(smooth, factor) + ([] if self.rest is None else pull(node, self.rest))
 
 
@@ -171,13 +174,13 @@ def _power_vjp(g: Value, _y: Value, x: Value, p: Value) -> Value:
 
 def _is_same_magnitude(a: Node, b: Node) -> bool:
     """Whether these are one node, or two calls such as those in `abs(x) * abs(x)`."""
-    is_repeat = a.op is b.op and [*a.parents] == [*b.parents] and all(a.parents)
-    return a is b or (a.op in _HALF_SQUARE_RULES and is_repeat and a.kwargs == b.kwargs)
+    is_repeat = a.op.rules == b.op.rules and [*a.parents] == [*b.parents] and all(a.parents)
+    return a is b or (a.op.rules in _HALF_SQUARE_RULES and is_repeat and a.kwargs == b.kwargs)
 
 
 def _scale(multiple: Node, base: Node) -> float | None:
     """k, if `multiple` is k * base for a plain number k other than zero."""
-    if multiple.op is not MULTIPLY or multiple.args is None:
+    if multiple.op.rules != MULTIPLY.rules or multiple.args is None:
         return None
     for parent, k in zip(multiple.parents, multiple.args[::-1]):
         if parent and _is_same_magnitude(parent, base) and type(k) in (int, float, np.float64) and k:

@@ -43,7 +43,7 @@ elementwise(np.arctan, lambda g, _y, x: _flat_at_infinity(g / (1 + x * x), x))
 elementwise(np.arcsinh, lambda g, y, _x: _flat_at_infinity(g / np.cosh(y), y))
 elementwise(np.arccosh, lambda g, _y, x: _flat_at_infinity(g / (np.sqrt(x - 1) * np.sqrt(x + 1)), x))
 elementwise(np.arctanh, lambda g, _y, x: g / ((1 - x) * (1 + x)))
-magnitude(elementwise(np.fabs, *ABSOLUTE.rules), lambda g, _y, x: g * x)
+elementwise(np.fabs, *ABSOLUTE.rules)  # with these rules, it is a magnitude too
 magnitude(
     elementwise(np.copysign, lambda g, y, a, _b: kinked(g * (np.sign(a) * np.sign(y)), a, y), None),
     lambda g, _y, a, _b: g * a,

@@ -159,3 +159,8 @@ def test_a_kink_spoils_only_its_own_entry_and_only_if_selected():
 )
 def test_a_kink_that_loses_to_a_larger_value_does_no_harm(hessian, f):
     assert_allclose(hessian(f)(np.array([0.0, 2])), np.diag([0, 2]))
+
+
+def test_a_square_is_no_anomaly():
+    with ag.detect_anomaly():
+        assert_allclose(ag.hessian(of_residual(norm, SQUARES["scaled between"]))(X), 2 * A.T @ A)
