@@ -24,8 +24,14 @@ def unshared_result(value: Value, taken: set[int]) -> Value:
         if type(value) is not np.ndarray:
             return value
         return value.copy()  # a constant Tensor has it too
-    owner = value if value.base is None else value.base
-    is_whole = owner is value or (value.flags.writeable and value.flags.forc and owner.nbytes == value.nbytes)
+    owner = value.base if type(value.base) is np.ndarray else value
+    is_whole = value.base is None or (
+        owner is not value
+        and owner.flags.owndata
+        and value.flags.writeable
+        and value.flags.forc
+        and owner.nbytes == value.nbytes
+    )
     if id(owner) in taken or not is_whole:
         return value.copy()
     taken.add(id(owner))

@@ -236,3 +236,17 @@ def test_quad_to_second_order(name):
     ours, closed_form = INTEGRALS[name]
     found = ag.value_and_grad(ag.grad(lambda s: ours(s)[0]))(0.7)
     assert_allclose(found, ag.value_and_grad(ag.grad(closed_form))(0.7), rtol=1e-6, atol=1e-12)
+
+
+def test_jit_notices_a_change_to_what_only_a_late_branch_reads():
+    doses = [1.0]
+
+    def dose():
+        return doses[0]
+
+    def total(k):
+        return integrate.odeint(lambda y, t: 0.0 if t < 0.5 else k * dose(), 0, [0, 1], hmax=0.1)[1, 0]
+
+    compiled = ag.jit(total, backend="numpy")
+    before, doses[0] = compiled(1.0), 2.0
+    assert_allclose([before, compiled(1.0)], [0.5, 1], rtol=1e-6)

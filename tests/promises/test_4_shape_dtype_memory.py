@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from promises.support import each_gradient, finite_differences
 
 import autograd_mini as ag
-from autograd_mini import Tensor, nn
+from autograd_mini import Tensor, extend, nn
 
 
 @each_gradient
@@ -115,3 +115,10 @@ def test_a_gradient_is_apart_from_the_seed_and_from_earlier_gradients():
     h.backward(seed)
     assert_array_equal([first, w.grad], [[1, 1], [2, 2]])
     assert_all_apart([seed, first, w.grad, h.grad, *ag.vjp(np.add, seed, seed)[1](seed)])
+
+
+def test_a_gradient_does_not_share_a_buffer_that_is_not_an_array():
+    buffer = bytearray(16)
+    shares = np.frombuffer(buffer)
+    op = extend.Op("foreign", extend.Kind.OPAQUE, np.sum, (lambda g, _y, _x: shares,))
+    assert not np.shares_memory(ag.grad(lambda x: extend.apply(op, x))(np.ones(2)), shares)

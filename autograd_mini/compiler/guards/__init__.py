@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
+from ...transforms.closures import _rebuilt_function
 from ...transforms.draws import GlobalGenerator, is_unseeded, profiled, state_of
 from .. import origins
 from ..origins import Obstacle, Origin, users_line
@@ -73,6 +74,9 @@ class Guards:
                     self._skipping = frame
                 elif frame.f_code is _UNWATCHED and event == "call":
                     frame.f_locals["self"].run()
+                elif frame.f_code is _rebuilt_function.__code__ and event == "call":
+                    copied = frame.f_locals["f"]  # a solver may call its copy inside an op, unwatched
+                    self._scanning(self._scan.enter, copied.__code__, copied.__globals__, Origin.USER)
             elif event == "call":
                 self._enter(frame, origin)
             elif origin is not Origin.LAYERS:
