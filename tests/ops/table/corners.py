@@ -43,11 +43,15 @@ LEFT_OUT = [
     ("take put", EMPTY),
     # For empty input it takes a shortcut, which skips its own checks, or gives another shape or dtype.
     ("compress cov corrcoef nanquantile nanpercentile", EMPTY),
+    ("einsum einsum-sublists pad-linear_ramp", EMPTY),
     ("linalg.pinv", EMPTY | {"integers", "booleans"}),
     # What it does with booleans is an accident of which loop it picks.
     ("power-whole logaddexp.reduce quantile percentile nanquantile nanpercentile", {"booleans"}),
-    ("subtract.at", {"booleans"}),
+    # It keeps integers for a whole-numbered q, and rounds after each float that it adds to an integer.
     ("quantile nanquantile", {"integers"}),
+    ("add.at subtract.at", {"integers", "booleans"}),
+    # With extra axes, it counts the values along the wrong one.
+    ("insert", {"one more axis"}),
     # Which entries a NaN reaches depends on the order of the arithmetic.
     ("einsum einsum-sublists linalg.lstsq linalg.lstsq-truncated pad-reflect", NOT_FINITE),
     # With one weight left, the degrees of freedom are rounding noise.
