@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.graph import EAGER, Node
 from ..core.modes import Mode, current_context, levels
-from ..core.op import Value
+from ..core.op import Shape, Value
 from ..core.tensor import Tensor, wrap
 from .advice import why_not
 from .inputs import NUMBERS
@@ -25,6 +25,22 @@ class Substitution(Mode):
 
     def substitute(self, tensor: Tensor) -> Tensor:
         raise NotImplementedError
+
+
+class Deferred:
+    """A value under `jit` whose numbers have not been computed, and may never be."""
+
+    __slots__ = ("blank", "dtype", "shape")
+    blank: Value  # of the right type, shape and dtype, but with meaningless numbers
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def compute(self) -> Value:
+        raise NotImplementedError
+
+
+def computed(value: Value) -> Value:
+    return value.compute() if isinstance(value, Deferred) else value
 
 
 def live(tensor: Tensor) -> Any:
@@ -92,7 +108,15 @@ def peek(value: Value) -> Value:
     value = live(value) if isinstance(value, Tensor) else value
     while isinstance(value, Tensor):
         value = value._value
-    return value
+    return value.compute() if isinstance(value, Deferred) else value
+
+
+def outline(value: Value) -> Value:
+    """As `peek`, for those who need only the type, shape and dtype. The numbers may be meaningless."""
+    value = live(value) if isinstance(value, Tensor) else value
+    while isinstance(value, Tensor):
+        value = value._value
+    return value.blank if isinstance(value, Deferred) else value
 
 
 def as_text(tensor: Tensor) -> Value:

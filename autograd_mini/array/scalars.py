@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ..core.op import Function, Value
 from .inputs import PYTHON_NUMBERS
-from .layers import is_traced, layers_of, peek
+from .layers import is_traced, layers_of, outline, peek
 from .refusals import heeding_refusals
 from .stand_ins import StandIn, answer_as_values_would, retype
 from .tensor import Tensor
@@ -57,7 +57,7 @@ def _arithmetic(name: str, reflected: bool) -> Function:
             retype(result, _BY_RANK[max(least, rank, _RANK[self.python_type])])
             if (
                 may_raise
-                and not cmath.isfinite(peek(result))
+                and not cmath.isfinite(outline(result))
                 and _might_be_caught()
                 and not is_traced(result)
             ):

@@ -14,7 +14,7 @@ from ..core.graph import EAGER
 from ..core.op import OPS, Function, Value
 from ..core.tensor import dispatch
 from .advice import PACKAGE, package_of
-from .layers import peek
+from .layers import outline, peek
 from .refusals import ConversionError
 from .tensor import Tensor
 
@@ -56,6 +56,7 @@ class StandIn(Tensor, metaclass=_Undisclosed):
             value = value._value
         if self.shape:
             return np.ndarray
+        value = outline(value)
         is_a_batch = type(value) is np.ndarray and value.ndim > 0
         return self.dtype.type if is_a_batch else type(value)
 

@@ -13,7 +13,7 @@ from ..core.graph import EAGER, Node
 from ..core.modes import Context, current_context
 from ..core.op import FUNCTIONS, Function, Value
 from ..core.tensor import Tensor, wrap
-from .layers import constant, held, is_data, is_leaf, layers_of, live, peek, reaches_a_leaf
+from .layers import constant, held, is_data, is_leaf, layers_of, live, outline, reaches_a_leaf
 from .refusals import Refusal
 
 WHOLE: Any = object()
@@ -70,7 +70,7 @@ def is_scalar(tensor: Tensor) -> bool:
     """Whether NumPy would hold an immutable scalar here, not an array."""
     if tensor.shape or tensor._link is not None:
         return False
-    value = peek(tensor)
+    value = outline(tensor)
     return type(value) is not np.ndarray or value.ndim > 0
 
 

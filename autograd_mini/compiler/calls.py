@@ -2,14 +2,14 @@
 
 import operator
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from types import CellType
 from typing import Any
 
 import numpy as np
 
 from ..array.inputs import NUMBERS, unwrapped
-from ..array.layers import is_data, layers_of, live, peek, reaches_a_leaf
+from ..array.layers import is_data, layers_of, live, outline, peek, reaches_a_leaf
 from ..array.lists import NumberList
 from ..array.refusals import heeding_refusals
 from ..array.stand_ins import StandIn
@@ -37,10 +37,10 @@ class TracedCall:
         structure: Structure,
         leaves: list[Any],
         traced: list[bool],
-        keep: Collection[str] = (),
+        trace: Trace | None = None,
     ) -> None:
         self.structure, self.leaves, self.traced = structure, leaves, traced
-        self.trace = trace = Trace(keep)
+        self.trace = trace = trace or Trace()
         self.arrays = {
             i: trace.input(x) for i, x in enumerate(leaves) if traced[i] and not isinstance(x, Tensor)
         }
@@ -106,6 +106,7 @@ class TracedCall:
                 "jit cannot trace a function that both has side effects and uses a computed Tensor, or writes to "
                 "a view, from outside. Call it without jit."
             )
+        self.trace.examples.catch_up()  # the caller may change an input, and then use what the function stored
         for state in self.states:
             if state.written:
                 state.tensor._value = np.array(peek(state.stand_in))
@@ -279,7 +280,7 @@ def _innermost(value: Value) -> Value:
 def _result(script: Script, out: Value, name: str) -> str:
     """A program's output as the kind of thing that `f` returned."""
     example = _innermost(out)
-    example = example._value if isinstance(example, Tensor) else example
+    example = outline(example._value) if isinstance(example, Tensor) else example
     if type(example) in NUMBERS:
         name = f"{name}[()]" if hasattr(example, "dtype") else f"{name}.item()"
     return (

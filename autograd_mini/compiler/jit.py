@@ -1,9 +1,11 @@
 """`jit`: a cache of compiled programs, one for each kind of call."""
 
 import functools
+import os
 import sys
 import threading
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar
@@ -27,6 +29,7 @@ from .origins import ENGINE, Obstacle, package, users_line
 from .program import Var
 from .signatures import MISS, describe, is_traced, normalised
 from .simplify import simplify
+from .trace import Trace
 
 MAX_SIGNATURES = 32
 MAX_VARIANTS = 8
@@ -71,6 +74,7 @@ class Compiled(PickledByRecipe):
         self._last_outcomes: list[tuple[Value, Obstacle]] = []
         self._entries: OrderedDict[Any, list[Function]] = OrderedDict()
         self._lock = threading.RLock()
+        _all_compiled.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._latest(args, kwargs)
@@ -138,8 +142,10 @@ class Compiled(PickledByRecipe):
     def _trace(self, signature: Any, leaves: list[Any], traced: list[bool]) -> Any:
         """Make this call by tracing it, and keep a program for later calls if one can stand for `f`."""
         static = [x for x, is_input in zip(leaves, traced) if not is_input and type(x) is not Forms]
-        guards = Guards()
-        call = TracedCall(functools.partial(guards.watch, self._f, static), signature[0], leaves, traced)
+        guards = Guards(trace := Trace())
+        call = TracedCall(
+            functools.partial(guards.watch, self._f, static), signature[0], leaves, traced, trace
+        )
         args, kwargs = unflatten(signature[0], leaves)
         obstacle = self._obstacle(signature, guards, call)
         had_effects = guards.obstacle or guards.change
@@ -214,6 +220,19 @@ class Compiled(PickledByRecipe):
 
     def warn(self, message: str, file: str, line: int) -> None:
         warnings.warn_explicit(message, UserWarning, file, line)
+
+
+_all_compiled = weakref.WeakSet[Compiled]()
+
+
+def _renew_locks() -> None:
+    """A forked child has none of the other threads, so one that was tracing would hold its lock for ever."""
+    for compiled in _all_compiled:
+        compiled._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _runs_users_code(step: Var) -> bool:

@@ -1,5 +1,6 @@
-"""Tracing: run a function on real values, and write down each op as a step of a program."""
+"""Tracing: run a function, and write down each op as a step of a program."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..array.inputs import NUMBERS, PYTHON_NUMBERS, read_only
 from ..array.layers import (
     Substitution,
+    computed,
     held,
     is_data,
     is_leaf,
@@ -25,13 +27,17 @@ from ..array.scalars import comparison
 from ..array.scopes import Scope
 from ..array.stand_ins import StandIn, answer_as_values_would
 from ..array.tensor import Tensor
-from ..core.graph import EAGER, NOT_KEPT, Node, countdown
-from ..core.modes import Apply, Context, current_context, levels
+from ..core.graph import EAGER, NOT_KEPT, Node, Shares, countdown
+from ..core.modes import Apply, Context, Pull, current_context, levels
 from ..core.op import OPS, Function, Kind, Op, Value
 from ..core.tensor import apply, wrap
+from ..ops.basic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, broadcast_to
 from ..ops.declare import Composite
+from ..ops.indexing import INDEX
 from ..ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE
+from ..transforms.checkpoints import RECOMPUTED
 from ..transforms.custom import UserOp
+from .examples import SMALL, Examples, Waiting, apart_from_its_base
 from .origins import Obstacle, users_line
 from .program import CHECK, Program, Var
 
@@ -39,7 +45,7 @@ T = TypeVar("T")
 
 MAX_STEPS = 200_000
 
-_PLAIN = NUMBERS | {np.ndarray}
+_ARITHMETIC = (ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE)
 _STAY_TRACED = (
     "Choose with np.where, write Tensor(a)[t] for a[t], and stay with NumPy functions "
     "(np.exp for math.exp, np.stack for np.array, np.zeros(n, like=x) for an array to assign into)."
@@ -120,6 +126,9 @@ class TracedNumber(Traced):
     __hash__ = Traced.__hash__
 
 
+_PLAIN = NUMBERS | {np.ndarray, StandIn, Traced, TracedNumber}
+"""Arrays, numbers and the commonest stand-ins for them."""
+
 Traced._result_type = Traced
 answer_as_values_would(TracedNumber, (float,))
 
@@ -165,17 +174,22 @@ def active_trace() -> Any:
 
 
 class Trace(Scope, Substitution):
-    """The lowest layer, whose Tensors carry example values that give every shape.
+    """The lowest layer, whose Tensors carry this call's values, or the means to compute them.
 
     It is a mode as well, so that it can put a traced substitute in place of each Tensor from outside.
     """
 
     tensor_type = Traced
 
-    def __init__(self, keep: Collection[str] = ()) -> None:
-        """Composite ops are replaced by what they are made of, unless named in `keep`."""
+    def __init__(self, keep: Collection[str] = (RECOMPUTED.name,), on_shapes: bool = True) -> None:
+        """Composite ops are replaced by what they are made of, unless named in `keep`.
+
+        With `on_shapes`, large values are computed only if they are needed.
+        """
         super().__init__(level=EAGER.level - 1)
         self.keep = keep
+        self.examples = Examples(on_shapes)
+        self._arrays: list[NDArray[Any]] = []  # among the inputs
         self.started = next(levels)
         self.inputs: list[Var] = []
         self.steps: list[Var] = []
@@ -194,17 +208,28 @@ class Trace(Scope, Substitution):
         context = current_context()
         try:
             return Context(context.paused, (self, *context.modes)).run(function)
+        except Exception:
+            self.examples.catch_up()  # the function may have stored values, and the inputs may change
+            raise
         finally:
             self.close()
 
     def retire(self) -> None:
         """A program now runs in the function's place, so the example values are stale."""
         self.replaced, self.states, self.steps, self._checked = True, {}, [], set()
+        self._arrays = []
 
     def input(self, example: Value) -> Any:
         self.inputs.append(Var.like(self, example))
         self.inputs[-1].fortran = type(example) is np.ndarray and example.flags.fnc
+        if type(example) is np.ndarray:
+            self._arrays.append(example)
         return _traced(example, self.inputs[-1])
+
+    def expose(self, memory: Any) -> None:
+        """The function can write to this array or buffer. If an input lies there, no step may wait to read that."""
+        if self.examples.may_wait and any(map(functools.partial(np.may_share_memory, memory), self._arrays)):
+            self.examples.stop_waiting()
 
     def var(self, value: Value) -> Var:
         """The variable behind a traced Tensor, or a constant for any other value."""
@@ -232,7 +257,9 @@ class Trace(Scope, Substitution):
         return Var.like(self, np.True_, CHECK, [var], {"expected": expected})
 
     def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
-        has_plain_args = all(isinstance(arg, Tensor) or type(arg) in _PLAIN for arg in args)
+        has_plain_args = _PLAIN.issuperset(map(type, args)) or all(
+            isinstance(arg, Tensor) or type(arg) in _PLAIN for arg in args
+        )
         if op.kind is not Kind.OPAQUE and has_plain_args and len(current_context().modes) == 1:
             return Unwatched(lambda: self._apply(op, args, kwargs, proceed)).result()
         return self._apply(op, args, kwargs, proceed)
@@ -240,12 +267,22 @@ class Trace(Scope, Substitution):
     def _apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
         args = [live(arg) if isinstance(arg, Tensor) else arg for arg in args]
         out = proceed(op, args, kwargs)
+        if _PLAIN.issuperset(map(type, args)):
+            return out
         # Uncompiled, what is computed from a Tensor would be a Tensor, unless it is an index or a truth value.
         is_index_or_truth = isinstance(out, Traced) and not op.rules and out.dtype.kind in "biu"
         from_a_tensor = any(isinstance(arg, Tensor) and not isinstance(arg, StandIn) for arg in args)
         if isinstance(out, Traced) and from_a_tensor and not is_index_or_truth:
             return wrap(out._value, out._node, Tensor)
         return out
+
+    def pull(self, node: Node, g: Value, proceed: Pull) -> Shares:
+        """The cotangent below a large sum is one number, repeated. Arithmetic on it need not fill an array."""
+        if type(g) is not np.ndarray or g.size <= SMALL or any(g.strides) or node.op not in _ARITHMETIC:
+            return proceed(node, g)
+        if len(current_context().modes) > 1:  # another mode would see the difference
+            return proceed(node, g)
+        return [(parent, broadcast_to(share, g.shape)) for parent, share in proceed(node, g.flat[0])]
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
         if self not in current_context().modes:
@@ -256,14 +293,37 @@ class Trace(Scope, Substitution):
             )
             return held(out) if isinstance(out, Tensor) else wrap(out, self.var(out))
         if op in (PART, PART_WITHOUT_SLOPE) and nodes[0].op is BUNDLE:
-            return wrap(values[0][kwargs["index"]], nodes[0].args[kwargs["index"]])
-        if all(type(value) in PYTHON_NUMBERS for value in values):
+            (bundle,), index = values, kwargs["index"]
+            parts = bundle.args if type(bundle) is Waiting and bundle.args else computed(bundle)
+            return wrap(parts[index], nodes[0].args[index])
+        if PYTHON_NUMBERS.issuperset(map(type, values)):
             op = _in_python(op, values)
         if not self.obstacle and not {"ignore", "warn"}.issuperset(np.geterr().values()):
             cause = "has NumPy stop at floating-point errors, which a program does not look for"
             self.obstacle = _here(cause, "Test the result with np.isfinite instead.")
+            self.examples.stop_waiting()
+        if not _any_varies(nodes) and not isinstance(op, UserOp):
+            out = self._run(op, values, kwargs)
+            return wrap(out, self.var(out))
+        blank = self.examples.blank_for(op, values, kwargs)
+        out = self._run(op, values, kwargs) if blank is None else blank
+        args = [node or self.var(value) for value, node in zip(values, nodes)]
+        step = self._record(Var.like(self, out, op, args, kwargs))
+        if blank is not None:
+            out = self.examples.defer(step, values, blank)
+        elif op is INDEX:
+            out = apart_from_its_base(step, out)
+        if self.examples.queue:
+            self.examples.note(out)
+        return _traced(out, step)
+
+    def _run(self, op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
+        if isinstance(op, UserOp):  # it may write to an input that an earlier step has yet to read
+            self.examples.catch_up()
+        if Waiting in map(type, values):
+            values = list(map(computed, values))
         try:
-            out = evaluate(op, values, kwargs)
+            return evaluate(op, values, kwargs)
         except Exception as error:
             if not is_attempting():
                 self.has_raised = True
@@ -271,10 +331,6 @@ class Trace(Scope, Substitution):
                     (None, _here(f"keeps catching {type(error).__name__}", "Test for it with `if`."))
                 )
             raise
-        if not isinstance(op, UserOp) and all(node is None or node.value is not None for node in nodes):
-            return wrap(out, self.var(out))
-        args = [node or self.var(value) for value, node in zip(values, nodes)]
-        return _traced(out, self._record(Var.like(self, out, op, args, kwargs)))
 
     def _record(self, step: Var) -> Var:
         if len(self.steps) >= MAX_STEPS:
@@ -287,7 +343,7 @@ class Trace(Scope, Substitution):
 
     def reveal(self, tensor: Value, what: str) -> None:
         """Python may have the numbers, and the program then checks that they are the same on each call."""
-        var, value = tensor._node, tensor._value
+        var = tensor._node
         if var.value is not None:
             return
         if self.replaced:
@@ -297,6 +353,7 @@ class Trace(Scope, Substitution):
             )
         if self.open and is_attempting():
             raise ConversionError(f"{what} needs numbers, but they differ from call to call. {_STAY_TRACED}")
+        value = tensor._value = computed(tensor._value)
         if self.open and var not in self._checked:
             self._checked.add(var)
             expected = value.copy() if type(value) is np.ndarray else value
@@ -341,6 +398,13 @@ class Trace(Scope, Substitution):
         if id(tensor) not in self.states:
             self.states[id(tensor)] = State(self, tensor)
         return self.states[id(tensor)]
+
+
+def _any_varies(nodes: list[Var | None]) -> bool:
+    for node in nodes:  # noqa: SIM110 (a generator would be slower, and this runs for every op)
+        if node is not None and node.value is None:
+            return True
+    return False
 
 
 def _here(cause: str, remedy: str) -> Obstacle:

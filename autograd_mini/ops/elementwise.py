@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..array.functions import implements
-from ..array.layers import alias, peek
+from ..array.layers import alias, outline
 from ..array.tensor import Tensor
 from ..array.views import link
 from ..core.op import Kind, Op, Value
@@ -156,7 +156,7 @@ def at_least_single(x: Value) -> Value:
 
 def _is_weak(x: Value) -> bool:
     """Whether `x` stands for a Python number under `jit`, and so takes the dtype of whatever it meets."""
-    return isinstance(x, Tensor) and not x.shape and not hasattr(peek(x), "dtype")
+    return isinstance(x, Tensor) and not x.shape and not hasattr(outline(x), "dtype")
 
 
 @implements(np.astype)

@@ -31,6 +31,7 @@ class Owned(Selected):
     """A cotangent and mask that nothing else refers to, and that may therefore be edited in place.
 
     Going back through a loop of `y[i] = ...` would otherwise copy the whole cotangent for each write.
+    If the cotangent is a Tensor, as under `jit`, only the mask is edited.
     """
 
     def dense(self) -> Value:
@@ -82,8 +83,13 @@ class Scattered(Selected):
     def _total(self, with_mask: bool) -> Value:
         total = self.rest
         if self.is_owned():
+            gs = [g for g, *_ in self.pieces]
+            in_place = not any(isinstance(g, Tensor) for g in (total.value, *gs))
+            if gs and not in_place:
+                total.value = total.value + self._scatter(gs)
             for g, mask, key, _ in self.pieces:
-                total.value[key] += g
+                if in_place:
+                    total.value[key] += g
                 total.mask[key] |= mask
             self.pieces = []
         elif self.pieces:
@@ -104,11 +110,7 @@ class Scattered(Selected):
     def is_owned(self) -> bool:
         if type(self.rest) is not Owned:
             return False
-        plain = (
-            key is not None and not isinstance(g, Tensor) and not isinstance(mask, Tensor)
-            for g, mask, key, _ in self.pieces
-        )
-        return all(plain)
+        return all(key is not None and not isinstance(mask, Tensor) for _, mask, key, _ in self.pieces)
 
     def _scatter(self, values: list[Value]) -> Value:
         args = [arg for value, piece in zip(values, self.pieces) for arg in (value, *piece[3])]
@@ -246,9 +248,9 @@ def _assign_vjp(g: Value, _y: Value, _x: Value, _value: Value, *indices: Value, 
         counts = apply(INDEX, last, *indices, key=None) == turns
         share, chosen = keep(share, counts), counts if chosen is None else counts & chosen
     clear = OVERWRITE if is_owned and key is not None else ASSIGN
-    g = apply(clear, g, g.dtype.type(0), *indices, key=key)
+    g = apply(clear if type(g) is np.ndarray else ASSIGN, g, g.dtype.type(0), *indices, key=key)
     mask = apply(clear, broadcast_to(np.True_, g.shape) if mask is None else mask, False, *indices, key=key)
-    left = Owned(g, mask) if type(g) is type(mask) is np.ndarray else Selected(g, mask)
+    left = Owned(g, mask) if type(mask) is np.ndarray else Selected(g, mask)
     return [left, share if chosen is None else Selected(share, chosen)]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..array.functions import implements
-from ..array.layers import peek
+from ..array.layers import outline
 from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply
@@ -78,7 +78,7 @@ implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtyp
 def result_type(*arrays_and_dtypes: Any) -> Any:
     # Under jit, a Tensor with no axes may stand for a Python number, which promotes weakly.
     return np.result_type(
-        *((x.dtype if x.shape else peek(x)) if isinstance(x, Tensor) else x for x in arrays_and_dtypes)
+        *((x.dtype if x.shape else outline(x)) if isinstance(x, Tensor) else x for x in arrays_and_dtypes)
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..array.layers import peek
+from ..array.layers import outline
 from ..array.tensor import Tensor
 from ..core.graph import Cotangent, Node, Shares, dense
 from ..core.op import Function, Kind, Op, Value
@@ -52,7 +52,7 @@ def bundled(outputs: Sequence[Value]) -> Value:
 
 def parts(bundle: Value) -> tuple[Value, ...]:
     """The separate outputs in the result of an op that has several."""
-    examples = peek(bundle)
+    examples = outline(bundle)
     return tuple(
         apply(
             PART if example.dtype.kind in "fc" else PART_WITHOUT_SLOPE, bundle, index=i, count=len(examples)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..array.advice import why_not
 from ..array.inputs import unwrapped
-from ..array.layers import alias, constant, held, live
+from ..array.layers import alias, constant, held, is_traced, live
 from ..array.refusals import ConversionError, heeding_refusals
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
@@ -30,6 +30,9 @@ from .wrappers import transformed
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+RECOMPUTED = Composite("recomputed", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
+"""Marks the inputs of the second run. Otherwise `jit` would see the same steps twice, and keep the first results."""
 
 
 class Step(NamedTuple):
@@ -113,6 +116,8 @@ def _segment(replay: Function, known: list[Value]) -> Op:
     unclaimed = [] if any(isinstance(out, Tensor) for out in known) else [known]
 
     def rule(wanted: list[int], gs: list[Value], _bundle: Value, *inputs: Value) -> list[Value]:
+        inputs = tuple(apply(RECOMPUTED, x) if is_traced(x) and x.dtype.kind in "fc" else x for x in inputs)
+
         def run(*chosen: Value) -> Value:
             given = dict(zip(wanted, chosen))
             return replay(*(given.get(i, value) for i, value in enumerate(inputs)))

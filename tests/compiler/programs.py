@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import tracemalloc
 
 from autograd_mini.compiler.calls import TracedCall
 from autograd_mini.transforms.trees import flatten
@@ -11,6 +12,16 @@ def recorded(f, *args):
     """The program of `f(*args)`, not yet simplified."""
     leaves, structure = flatten((args, {}))
     return TracedCall(f, structure, leaves, [True] * len(leaves)).program()
+
+
+def memory_of(run):
+    """The bytes that are still held after `run()`, and the most that were held."""
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
 
 
 def python_steps(f, *args):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import python_steps, recorded
+from programs import memory_of, python_steps, recorded
 
 import autograd_mini as ag
 from autograd_mini.compiler import native, numpy_backend
@@ -38,16 +38,6 @@ def chain(link, length):
         return x.T[0] @ TURN[0]
 
     return ag.value_and_grad(f, (0, 1))
-
-
-def memory_of(run):
-    """The bytes that are still held after `run()`, and the most that were held."""
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", LINKS)

@@ -27,6 +27,7 @@ import pytest
 import autograd_mini as ag
 from autograd_mini import nn, optim
 from autograd_mini.compiler.guards import Guards, checks
+from autograd_mini.compiler.trace import Trace
 
 pytestmark = pytest.mark.filterwarnings("error:jit runs")
 
@@ -57,7 +58,7 @@ def program(source, **names):
 
 
 def watched(f, *args):
-    guards = Guards()
+    guards = Guards(Trace())
     guards.watch(f, [], *args)
     return guards
 

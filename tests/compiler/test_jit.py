@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import os
 import pickle
 import subprocess
 import sys
@@ -362,3 +363,26 @@ def test_a_broadcast_boolean_squared_has_numpys_dtype(backend):
         return np.broadcast_to(x > 0, 2) ** 2
 
     assert_array_equal(ag.jit(f)(np.float64(1)), f(np.float64(1)), strict=True)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_traces_can_call_the_function():
+    script = """
+import os, signal, threading, autograd_mini as ag
+inside, parent = threading.Event(), os.getpid()
+@ag.defop
+def stuck_in_the_parent(x):
+    if os.getpid() == parent:
+        inside.set()
+        threading.Event().wait()
+    return 2 * x
+f = ag.jit(stuck_in_the_parent, backend="numpy")
+threading.Thread(target=f, args=(1.0,), daemon=True).start()
+inside.wait()
+if not os.fork():
+    signal.alarm(30)
+    print(f(2.0), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "4.0\n"

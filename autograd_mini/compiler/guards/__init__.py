@@ -15,7 +15,7 @@ from ...transforms.closures import _rebuilt_function
 from ...transforms.draws import GlobalGenerator, is_unseeded, profiled, state_of
 from .. import origins
 from ..origins import Obstacle, Origin, users_line
-from ..trace import Unwatched, evaluate
+from ..trace import Trace, Unwatched, evaluate
 from .checks import Checks, Mention, TooMuch
 from .names import Names, names_in
 from .scan import Scan
@@ -39,7 +39,8 @@ class Guards:
     catches = False
     """Whether it may catch an exception."""
 
-    def __init__(self) -> None:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
         self._scan = Scan()
         self.checks = self._scan.checks
         self._origins: dict[int, tuple[Origin, Any]] = {}  # each with its scope, so that the id stays taken
@@ -116,6 +117,7 @@ class Guards:
 
     def _refuse(self, frame: FrameType | None, cause: str, remedy: str) -> None:
         self.obstacle = self.obstacle or Obstacle(cause, remedy, *users_line(frame))
+        self._trace.examples.stop_waiting()  # the call that is about to be made could write to an input
 
     def _scanning(self, step: Callable[..., None], *args: Any) -> None:
         try:
@@ -126,6 +128,10 @@ class Guards:
             cause = f"captures more than {error}, which it would have to compare on every call"
             remedy = "Pass large data as an array argument, or wrap it once in a Tensor."
             self.obstacle = self.obstacle or Obstacle(cause, remedy, *self.checks.mention[1:])
+        if self._is_full or self._scan.hidden:  # there is no telling what the function can write to
+            self._trace.examples.stop_waiting()
+        while self.checks.memories:
+            self._trace.expose(self.checks.memories.pop())
 
     def _settle(self, generator: GlobalGenerator) -> None:
         scan = self._scan

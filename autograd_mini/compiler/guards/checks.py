@@ -42,6 +42,7 @@ class Checks:
         self.constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._entries = self._bytes = 0
+        self.memories: list[Any] = []  # arrays and buffers that the function could write to
 
     def name(self, value: Any) -> str:
         """The name of `value` in the generated source."""
@@ -130,6 +131,7 @@ class Checks:
 
     def array(self, array: Any) -> list[Any]:
         """Guard an array's shape, dtype and bits. Return the objects in it, if it holds any."""
+        self.memories.append(array)
         name = self.name(array)
         self.add(f"{name}.shape == {self.name(array.shape)} and {name}.dtype is {self.name(array.dtype)}")
         plain = array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
@@ -151,12 +153,15 @@ class Checks:
         return []
 
     def buffer(self, buffer: Any) -> None:
+        self.memories.append(buffer)
         self.count(nbytes=memoryview(buffer).nbytes)
         self.add(f"bytes({self.name(buffer)}) == {self.name(bytes(buffer))}")
 
     def table(self, table: Any) -> None:
         """Guard a pandas Series or DataFrame. Its labels are immutable."""
         self.count(nbytes=8 * table.size)
+        columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
+        self.memories += map(np.asarray, columns)
         for axis in ("index", "columns")[: table.ndim]:
             self.binding(self.attribute(table, axis), getattr(table, axis))
         self.add(f"{self.name(_contents)}({self.name(table)}) == {self.name(_contents(table))}")

@@ -20,6 +20,7 @@ from ...ops.reductions import ALL, ANY, MAX, MIN
 from ...ops.several import PART, PART_WITHOUT_SLOPE
 from ...ops.shapes import CONCATENATE, RESHAPE
 from ...ops.softmax import CHECK_RANGE
+from ...transforms.checkpoints import RECOMPUTED
 from ..program import Program, Var
 from . import formulas, views
 from .expressions import (
@@ -366,6 +367,7 @@ FORMS: dict[Op, Callable[..., Expr | None]] = {
     MIN: functools.partial(Lowering._reduce, how="minimum"),
     ANY: functools.partial(Lowering._reduce, how="or"),
     ALL: functools.partial(Lowering._reduce, how="and"),
+    RECOMPUTED: lambda _step, args: args[0],
     CAST: formulas.cast,
     WHERE: formulas.where,
     KEEP: formulas.keep,

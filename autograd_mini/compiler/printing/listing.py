@@ -23,6 +23,7 @@ from ..calls import TracedCall
 from ..program import Program, Var
 from ..signatures import is_traced, normalised
 from ..simplify import simplify
+from ..trace import Trace
 from .naming import Observer, distinct
 from .textbook.mode import KEPT_WHOLE, Textbook
 
@@ -127,7 +128,14 @@ class Listing:
             self.seen = Observer(for_equations=as_textbook)
             run, keep = (using(Textbook(self.seen))(f), KEPT_WHOLE) if as_textbook else (f, ())
             try:
-                self.call = attempt(TracedCall, partial(self.seen.run, run), structure, leaves, traced, keep)
+                self.call = attempt(
+                    TracedCall,
+                    partial(self.seen.run, run),
+                    structure,
+                    leaves,
+                    traced,
+                    Trace(keep, on_shapes=False),
+                )
                 return
             except (ConversionError, TypeError):
                 if float in settings or not any(

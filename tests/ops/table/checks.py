@@ -10,6 +10,8 @@ from hypothesis import assume
 import autograd_mini as ag
 from autograd_mini import Tensor
 from autograd_mini.array.refusals import ConversionError
+from autograd_mini.compiler.inference import inferred
+from autograd_mini.compiler.trace import Trace
 from table.corners import corners_for
 
 
@@ -249,6 +251,21 @@ def check_jit(case):
         eager = both(*example)
         with contextlib.nullcontext() if case.record.static else warnings.catch_warnings(action="ignore"):
             assert_same(compiled(*example), eager, precision(eager))
+
+
+@np.errstate(all="ignore")
+def check_inference(case):
+    """Each step of the call and its gradient gives what `jit` would infer without running it."""
+    both, (example, _) = results_and_gradients(case)
+    trace = Trace(on_shapes=False)
+    inputs = list(map(trace.input, example))
+    trace.run(lambda: both(*inputs))
+    values = dict(zip(trace.inputs, example))
+    for step in trace.steps:
+        args = [values.get(arg, arg.value) for arg in step.args]
+        out = values[step] = step.op.forward(*args, **step.kwargs)
+        if (blank := inferred(step.op, args, step.kwargs)) is not None:
+            assert (type(blank), blank.shape, blank.dtype) == (type(out), out.shape, out.dtype), step.op.name
 
 
 def precision(results):

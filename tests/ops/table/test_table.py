@@ -35,6 +35,8 @@ def run_checks(name, functions, **overrides):
 @pytest.mark.parametrize("name", RECORDS)
 def test_record(name, monkeypatch):
     passed = run_checks(name, checks.EAGER_CHECKS)
+    for case in passed[::-4]:
+        checks.check_inference(case)
     # Compiling is slow, so it gets a share of the cases: the last ones, which are the least simple.
     for backend, share in (("numpy", 10), ("native", 20)):
         monkeypatch.setenv("AUTOGRAD_MINI_BACKEND", backend)
