@@ -26,7 +26,7 @@ from .calls import TracedCall
 from .guards import Guards
 from .guards.checks import Checks
 from .origins import ENGINE, Obstacle, package, users_line
-from .program import Var
+from .program import Program, Var
 from .signatures import MISS, describe, is_traced, normalised
 from .simplify import simplify
 from .trace import Trace
@@ -34,6 +34,8 @@ from .trace import Trace
 MAX_SIGNATURES = 32
 MAX_VARIANTS = 8
 """Programs kept for one signature, which differ in what the function captured, or in the branches that it took."""
+SLOW_STEPS = 20_000
+"""A program that is longer takes seconds to compile."""
 
 # Tracing costs as much as many calls, so it runs up a debt, of which each compiled call pays off 1.
 NEW_SIGNATURE, NEW_VARIANT = 30, 90
@@ -62,13 +64,14 @@ class Compiled(PickledByRecipe):
     def __init__(self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f, self._static_argnums = f, static_argnums
+        self._name = getattr(f, "__name__", type(f).__name__)
         self._uncompiled = calling_with_originals(f)
         self._recipe = jit, (f, static_argnums, backend)
         self._compile = compiler(backend)
         self._latest: Function = _miss
         self._recent: list[Function] = []  # the entries for the signature of the last call
         self._debt = 0
-        self._has_given_up = False
+        self._has_given_up = self._has_suggested_scan = False
         self._changed_state: set[Any] = set()  # the signatures whose last trace had a side effect
         self._last_checks: Checks | None = None
         self._last_outcomes: list[tuple[Value, Obstacle]] = []
@@ -168,7 +171,7 @@ class Compiled(PickledByRecipe):
         return result
 
     def _keep(self, signature: Any, guards: Guards, call: TracedCall) -> Function:
-        run = self._uncompiled if call.needs_python else self._compile(simplify(call.program(guards.catches)))
+        run = self._uncompiled if call.needs_python else self._built(call.program(guards.catches))
         entry = call.entry(
             run, guards.checks, self._uncompiled if guards.catches else None, arrays_told_apart(self._f)
         )
@@ -177,6 +180,16 @@ class Compiled(PickledByRecipe):
         if len(self._entries) > MAX_SIGNATURES:
             self._entries.popitem(last=False)
         return entry
+
+    def _built(self, program: Program) -> Function:
+        if len(program.steps) > SLOW_STEPS and not self._has_suggested_scan:
+            self._has_suggested_scan = True
+            self.warn(
+                f"jit unrolls Python loops, so {self._name} has {len(program.steps):,} steps and is slow to compile. "
+                "With ag.scan or ag.while_loop, a loop's body is compiled once.",
+                *users_line(sys._getframe()),
+            )
+        return self._compile(simplify(program))
 
     def _obstacle(self, signature: Any, guards: Guards, call: TracedCall) -> Obstacle | None:
         """The reason to stop tracing, if this trace and those before it give one."""
@@ -214,8 +227,7 @@ class Compiled(PickledByRecipe):
         if not self._entries:
             self._latest, self._recent = lambda args, kwargs: f(*args, **kwargs), []
         file, line = obstacle[2:] if obstacle.line else users_line(sys._getframe())
-        name = getattr(f, "__name__", type(f).__name__)
-        message = f"jit runs {name} uncompiled: at line {line} it {obstacle.cause}. {obstacle.remedy}"
+        message = f"jit runs {self._name} uncompiled: at line {line} it {obstacle.cause}. {obstacle.remedy}"
         self.warn(message, file, line)
 
     def warn(self, message: str, file: str, line: int) -> None:

@@ -336,7 +336,7 @@ class Trace(Scope, Substitution):
         if len(self.steps) >= MAX_STEPS:
             raise RuntimeError(
                 f"jit unrolls Python loops, and this function has passed {MAX_STEPS:,} steps. "
-                "Compile the body of the loop instead."
+                "Write the loop with ag.scan or ag.while_loop, which compile the body of the loop once."
             )
         self.steps.append(step)
         return step

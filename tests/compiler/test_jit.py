@@ -386,3 +386,21 @@ if not os.fork():
 os.wait()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "4.0\n"
+
+
+def test_a_long_python_loop_gets_one_warning_that_names_scan(monkeypatch):
+    monkeypatch.setattr("autograd_mini.compiler.jit.SLOW_STEPS", 50)
+
+    def unrolled(x, length):
+        for _ in range(length):
+            x = x + 1
+        return x
+
+    def scanned(x):
+        return ag.scan(lambda x, _: (x + 1, None), x, length=60)[0]
+
+    compiled = ag.jit(unrolled, static_argnums=1)
+    with pytest.warns(UserWarning, match=r"unrolled has 60 steps.*ag\.scan") as caught:
+        results = [compiled(0.0, 40), compiled(0.0, 60), compiled(0.0, 70), ag.jit(scanned)(0.0)]
+    assert results == [40, 60, 70, 60]
+    assert [warning.filename for warning in caught] == [__file__]
