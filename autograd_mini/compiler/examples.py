@@ -56,7 +56,7 @@ class Examples:
 
     def blank_for(self, op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
         """What `op` will return, in outline, if it can wait and that is worth it. Otherwise None."""
-        has_to_wait = False
+        has_to_wait = hasattr(op, "bodies")  # a loop may be long, however small its values are
         largest = math.prod(kwargs["shape"]) if type(kwargs.get("shape")) is tuple else 0
         for value in values:
             if type(value) is np.ndarray:

@@ -6,7 +6,7 @@ runs on arrays of one entry. So NumPy's promotion rules are not written down a s
 An op that has no rule here has to run. That is right for any op that some numbers can make raise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ import numpy as np
 from ..array.layers import computed, outline
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..ops.basic import BROADCAST_TO, MATMUL, SUM, TRANSPOSE
+from ..ops.declare import Composite
 from ..ops.elementwise import CAST, IMAG, KEEP, POWER, REAL, WHERE
 from ..ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
 from ..ops.reductions import ALL, ANY, MAX, MIN
-from ..ops.several import BUNDLE, Bundle
+from ..ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE, Bundle
 from ..ops.shapes import CONCATENATE, RESHAPE, shape_only
 from ..transforms.checkpoints import RECOMPUTED
+from .program import Var
 
 
 def inferred(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
@@ -27,8 +29,9 @@ def inferred(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
 
     Of the `values` that are deferred, it computes only those that could make the op raise, such as indices.
     """
-    is_ufunc = op.kind is Kind.ELEMENTWISE and (op.symbol or isinstance(op.forward, np.ufunc))
-    rule = _RULES.get(op) or _RULES.get(op.forward) or (_elementwise if is_ufunc else None)
+    if hasattr(op, "bodies"):  # a loop or a branch, which knows its shapes
+        return None if _may_raise(op, ()) else Bundle(op.blanks())  # type: ignore[attr-defined]
+    rule = _rule_for(op)
     if rule is None or any(0 in getattr(value, "shape", ()) for value in values):
         return None
     try:
@@ -37,6 +40,23 @@ def inferred(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
     except (ArithmeticError, IndexError, TypeError, ValueError):  # the op itself will give the right error
         return None
     return out if op is BUNDLE or isinstance(out, np.ndarray | np.number | np.bool_) else None
+
+
+def _rule_for(op: Op) -> Function | None:
+    is_ufunc = op.kind is Kind.ELEMENTWISE and (op.symbol or isinstance(op.forward, np.ufunc))
+    return _RULES.get(op) or _RULES.get(op.forward) or (_elementwise if is_ufunc else None)
+
+
+def _may_raise(op: Op | None, args: Sequence[Var]) -> bool:
+    """Whether a step that has run on some numbers could raise on others, as inside a loop."""
+    assert op
+    if hasattr(op, "bodies"):
+        return any(_may_raise(step.op, step.args) for body in op.bodies for step in body.steps)
+    is_formula = isinstance(op, Composite) and op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.ALONG_AXIS)
+    integers = [arg for arg in args if arg.dtype.kind in "iu" and arg.value is None]
+    if is_formula or op in (INDEX, ASSIGN, SCATTER, POWER):
+        return bool(integers)
+    return _rule_for(op) is None or any(arg.weak for arg in integers)
 
 
 def _blank(shape: Shape, dtype: np.dtype[Any]) -> Value:
@@ -126,6 +146,9 @@ _RULES: dict[Op | Function, Callable[..., Value]] = {
     CONCATENATE: _concatenation,
     ASSIGN: _assignment,
     SCATTER: _scatter,
+    **dict.fromkeys(
+        (PART, PART_WITHOUT_SLOPE), lambda part, bundle, **kwargs: part(outline(bundle), **kwargs)
+    ),
     BUNDLE: lambda _forward, *parts: Bundle(map(outline, parts)),
 }
 """By op, or by the NumPy function that it runs. Every ufunc is elementwise without being listed."""

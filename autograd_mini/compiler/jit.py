@@ -189,7 +189,8 @@ class Compiled(PickledByRecipe):
                 "With ag.scan or ag.while_loop, a loop's body is compiled once.",
                 *users_line(sys._getframe()),
             )
-        return self._compile(simplify(program))
+        run: Function = self._compile(simplify(program))
+        return run
 
     def _obstacle(self, signature: Any, guards: Guards, call: TracedCall) -> Obstacle | None:
         """The reason to stop tracing, if this trace and those before it give one."""

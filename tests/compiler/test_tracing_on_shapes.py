@@ -115,6 +115,49 @@ def test_a_loop_that_tests_its_value_computes_each_step_once(monkeypatch):
     assert sizes.count(LARGE) == 30
 
 
+class TestLoops:
+    def test_tracing_does_not_run_them(self):
+        def f(rate, xs):
+            total, _ = ag.scan(lambda h, x: (nn.sigmoid(rate * h + x), None), np.zeros(100), xs)
+            return total.sum()
+
+        xs = np.ones(100_000)
+        recorded(ag.grad(f), 0.5, xs[:2])  # loads what all loops need
+        assert memory_of(lambda: recorded(ag.grad(f), 0.5, xs))[1] < xs.nbytes
+
+    @pytest.mark.filterwarnings("error")
+    def test_python_can_still_have_a_result(self, backend):
+        def f(x):
+            last = ag.while_loop(lambda x: x < 100, lambda x: x * x, x)
+            return last if last > 1000 else -last
+
+        compiled = ag.jit(f)
+        assert [compiled(3.0), compiled(4.0)] == [6561, -256]
+
+    @pytest.mark.parametrize(
+        "fail", [lambda a, i: a[i], lambda a, i: np.linalg.inv(a[:1, None] * (i - 3))[0, 0]]
+    )
+    def test_an_error_on_a_later_trip_is_raised_at_the_loop(self, fail):
+        def f(a, indices):
+            try:
+                ag.scan(lambda total, i: (total + fail(a, i), None), 0.0, indices)
+            except (IndexError, np.linalg.LinAlgError):
+                return "caught"
+
+        assert ag.jit(f)(np.ones(3), np.arange(4)) == "caught"
+
+
+@pytest.mark.filterwarnings("error")
+def test_computing_late_is_not_taken_for_a_side_effect(traces):
+    def f(x):
+        y = np.concatenate([np.cumsum(x), np.broadcast_to(x[0], x.shape)])
+        y[0] = np.where(y > 1, y, 0) @ y
+        return y.max() if y[np.argsort(y)][-1] > 0 else y.min()
+
+    compiled, x = ag.jit(f), np.ones(LARGE)
+    assert [compiled(x), compiled(2 * x), traces()] == [f(x), f(2 * x), 1]
+
+
 def test_type_tests_get_their_answers_without_the_numbers():
     def f(x):
         total, square = np.sum(x * x), (x * x)[0, ...]

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from ...transforms.closures import _rebuilt_function
 from ...transforms.draws import GlobalGenerator, is_unseeded, profiled, state_of
 from .. import origins
+from ..examples import Examples
 from ..origins import Obstacle, Origin, users_line
 from ..trace import Trace, Unwatched, evaluate
 from .checks import Checks, Mention, TooMuch
@@ -23,6 +24,7 @@ from .scan import Scan
 T = TypeVar("T")
 
 _UNWATCHED = Unwatched.result.__code__
+_RUNS_OPS = {id(evaluate.__code__), id(Examples.catch_up.__code__)}
 _DRAW = "draws random numbers", "Draw them outside and pass them as an argument, or use nn.Generator."
 _OUTSIDE = "Do that outside the function: pass in what it reads, and return what it shows or stores."
 
@@ -71,7 +73,7 @@ class Guards:
                 self._origins[id(scope)] = origins.of_scope(scope), scope
             origin = self._origins[id(scope)][0]
             if origin is Origin.ENGINE:
-                if frame.f_code is evaluate.__code__:  # an op runs again on every call
+                if id(frame.f_code) in _RUNS_OPS:  # an op runs again on every call
                     self._skipping = frame
                 elif frame.f_code is _UNWATCHED and event == "call":
                     frame.f_locals["self"].run()
