@@ -37,6 +37,8 @@ class Waiting(Deferred):
     def compute(self) -> Value:
         if self.value is None:
             self.examples.catch_up(self)
+        if self.value is None:
+            raise RuntimeError("This Tensor was left behind by a call of jit that was interrupted.")
         return self.value
 
 
@@ -75,12 +77,13 @@ class Examples:
         self.queue.append(weakref.ref(waiting))
         return waiting
 
-    def note(self, value: Value) -> None:
-        """Count a value that was computed at once, and that later steps may hold while they wait."""
+    def kept(self, step: Var, value: Value) -> Value:
+        """What to keep of a value that was computed at once. Later steps may hold it while they wait."""
         if type(value) is np.ndarray and value.base is None:
             self.held_bytes += value.nbytes
             if self.held_bytes > MAX_HELD_BYTES:
                 self.catch_up()
+        return _apart_from_its_base(step, value)
 
     def catch_up(self, last: Waiting | None = None) -> None:
         """Run the steps that wait, up to `last`. The function has moved on, so it is too late for warnings."""
@@ -90,7 +93,7 @@ class Examples:
                     step = waiting.step
                     assert step.op
                     out = DEFAULT.run(step.op.forward, *map(computed, waiting.args), **step.kwargs)
-                    waiting.value, waiting.args = apart_from_its_base(step, out), []
+                    waiting.value, waiting.args = _apart_from_its_base(step, out), []
                 self.queue.popleft()
         if not self.queue:
             self.held_bytes = 0
@@ -100,7 +103,7 @@ class Examples:
         self.catch_up()
 
 
-def apart_from_its_base(step: Var, out: Value) -> Value:
+def _apart_from_its_base(step: Var, out: Value) -> Value:
     """A view of one row would keep each version of an array that is being filled."""
     is_a_row = step.op is INDEX and step.args[0].op is ASSIGN and 8 * step.size < step.args[0].size
     return out.copy() if is_a_row else out

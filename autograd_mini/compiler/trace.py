@@ -37,7 +37,7 @@ from ..ops.indexing import INDEX
 from ..ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE
 from ..transforms.checkpoints import RECOMPUTED
 from ..transforms.custom import UserOp
-from .examples import SMALL, Examples, Waiting, apart_from_its_base
+from .examples import SMALL, Examples, Waiting
 from .origins import Obstacle, users_line
 from .program import CHECK, Program, Var
 
@@ -211,6 +211,9 @@ class Trace(Scope, Substitution):
         except Exception:
             self.examples.catch_up()  # the function may have stored values, and the inputs may change
             raise
+        except BaseException:  # after Ctrl-C, nobody wants to wait for that
+            self.examples.queue.clear()
+            raise
         finally:
             self.close()
 
@@ -311,10 +314,8 @@ class Trace(Scope, Substitution):
         step = self._record(Var.like(self, out, op, args, kwargs))
         if blank is not None:
             out = self.examples.defer(step, values, blank)
-        elif op is INDEX:
-            out = apart_from_its_base(step, out)
-        if self.examples.queue:
-            self.examples.note(out)
+        elif op is INDEX or self.examples.queue:
+            out = self.examples.kept(step, out)
         return _traced(out, step)
 
     def _run(self, op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:

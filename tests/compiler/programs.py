@@ -4,6 +4,8 @@ import itertools
 import sys
 import tracemalloc
 
+import numpy as np
+
 from autograd_mini.compiler.calls import TracedCall
 from autograd_mini.transforms.trees import flatten
 
@@ -12,6 +14,19 @@ def recorded(f, *args):
     """The program of `f(*args)`, not yet simplified."""
     leaves, structure = flatten((args, {}))
     return TracedCall(f, structure, leaves, [True] * len(leaves)).program()
+
+
+def filling(rows):
+    """A function that writes the rows of an array one after another."""
+
+    def total(rate):
+        y = np.zeros((rows, rate.size), like=rate)
+        y[0] = rate
+        for i in range(rows - 1):
+            y[i + 1] = y[i] * rate
+        return y.sum()
+
+    return total
 
 
 def memory_of(run):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import memory_of, python_steps, recorded
+from programs import filling, memory_of, python_steps, recorded
 
 import autograd_mini as ag
 from autograd_mini.compiler import native, numpy_backend
@@ -97,14 +97,7 @@ class TestWrites:
     def test_filling_rows_and_its_gradient_need_room_for_a_few_arrays(self, module):
         rows, rate = 60, np.full(2000, 0.99)
 
-        def total(rate):
-            y = np.zeros((rows, rate.size), like=rate)
-            y[0] = rate
-            for i in range(rows - 1):
-                y[i + 1] = y[i] * rate
-            return y.sum()
-
-        program = simplify(recorded(ag.value_and_grad(total), rate))
+        program = simplify(recorded(ag.value_and_grad(filling(rows)), rate))
         whole = {step for step in program.steps if step.size == rows * rate.size}
         assert len(whole - program.writes_in_place()) < 6
         compiled = module.compile_program(program)

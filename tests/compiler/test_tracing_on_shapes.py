@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import memory_of, python_steps, recorded
+from programs import filling, memory_of, python_steps, recorded
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
@@ -21,17 +21,6 @@ LARGE = 2 * examples.SMALL
 
 def rosenbrock(x):
     return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
-
-
-def filling(rows):
-    def total(rate):
-        y = np.zeros((rows, rate.size), like=rate)
-        y[0] = rate
-        for i in range(rows - 1):
-            y[i + 1] = y[i] * rate
-        return y.sum()
-
-    return ag.grad(total)
 
 
 class TestMemory:
@@ -58,8 +47,9 @@ class TestMemory:
 
         def costs(rows):
             copied.clear()
-            work = python_steps(recorded, filling(rows), np.ones(500))
-            return np.array([work, sum(copied), memory_of(lambda: recorded(filling(rows), np.ones(500)))[1]])
+            args = ag.grad(filling(rows)), np.ones(500)
+            work = python_steps(recorded, *args)
+            return np.array([work, sum(copied), memory_of(lambda: recorded(*args))[1]])
 
         assert np.all(costs(60) < 3.3 * costs(20))
 
@@ -252,6 +242,18 @@ class TestChangedArrays:
             assert fails
         x[:] = 5
         assert [float(value) for value in log] == [2 * LARGE]
+
+    def test_a_value_stored_before_ctrl_c_is_not_computed_from_later_inputs(self):
+        log = []
+
+        def f(x):
+            log.append(2 * x)
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            ag.jit(f)(np.ones(LARGE))
+        with pytest.raises(RuntimeError, match="interrupted"):
+            np.asarray(log[0])
 
     def test_a_constant_is_read_when_the_op_is_called(self):
         log = []
