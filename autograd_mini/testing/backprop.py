@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import no_grad
 from ..extend import flatten, unflatten
-from .comparisons import DISPUTED, KINK, Comparison
+from .comparisons import Comparison
 from .differences import Array
-from .estimates import NotFiniteError
 from .mistakes import can_search
+from .other_points import at_unit_scale, follows_the_parameters, is_unfair, off_kinks
 from .points import Function, argument_names, kind
-from .report import failure
+from .report import BackpropError, failure
 from .subjects import Model, Subject
 
 
@@ -27,18 +26,15 @@ def check_backprop(manual_grad: Function, f: Function, *args: Any, params: Any =
     >>> check_backprop(lambda w, X: X.T @ (X @ w), lambda w, X: np.sum((X @ w) ** 2) / 2, np.ones(2), np.eye(2))
     """
     __tracebackhide__ = True
-    with no_grad():
-        if params is not None:
-            _check(Model(manual_grad, f, params, args))
-            return
-        subject = Subject(manual_grad, f, args[0] if args else None, args[1:])
-        try:
-            _check(subject)
-        finally:
-            with suppress(
-                Exception
-            ):  # an f that stores its parameters in a model is left with the user's own
-                subject.cost(subject.values)
+    if params is not None:
+        _check(Model(manual_grad, f, params, args))
+        return
+    subject = Subject(manual_grad, f, args[0] if args else None, args[1:])
+    try:
+        _check(subject)
+    finally:
+        with suppress(Exception):  # an f that stores its parameters in a model is left with the user's own
+            subject.cost(subject.values)
 
 
 def check_layer(forward: Function, backward: Function, *args: Any) -> None:
@@ -49,15 +45,14 @@ def check_layer(forward: Function, backward: Function, *args: Any) -> None:
     >>> check_layer(lambda x, w: (x * w, (x, w)), lambda dout, c: (dout * c[1], dout * c[0]), np.ones(2), np.ones(2))
     """
     __tracebackhide__ = True
-    with no_grad():
-        _check(_Layer(forward, backward, args))
+    _check(_Layer(forward, backward, args))
 
 
 class _Layer(Subject):
     """A layer as a cost: the sum of its outputs, weighted by a random `dout`."""
 
     hint = " backward must return a gradient for each floating-point array argument."
-    has_layers = False
+    has_layers = may_be_cached = False
 
     def __init__(self, forward: Function, backward: Function, args: Sequence[Any]) -> None:
         names = argument_names(forward, len(args))
@@ -97,76 +92,18 @@ class _Layer(Subject):
 
 def _check(subject: Subject) -> None:
     __tracebackhide__ = True
-    given = _off_kinks(Comparison(subject, subject.values))
+    given = off_kinks(Comparison(subject, subject.values))
     # After a failure, the second point only serves to explain it.
     is_needed = given.passes or can_search(given) or not any(p.right.any() for p in given.parameters)
-    second = _at_unit_scale(given) if is_needed else None
+    second = at_unit_scale(given) if is_needed else None
     if not given.passes and second:
         unread = [not (p.right.any() or q.right.any()) for p, q in zip(given.parameters, second.parameters)]
         subject.refuse_unread(unread, is_constant=given.value == second.value)
-    if second and (_same_answer(given, second) or _is_clipped(second)):
+    if second and is_unfair(given, second):
         second = None
     if not given.passes:
         raise failure(given, second)
     if second and not second.passes:
-        raise failure(second, given)
-
-
-def _off_kinks(comparison: Comparison) -> Comparison:
-    """Zero biases put a relu exactly on its kink, where every convention is valid. Nearby, only one slope is."""
-    excuses = set() if comparison.passes else set(map(comparison.second_opinion, comparison.wrong()))
-    if not excuses & {KINK, DISPUTED}:
-        return comparison
-    rng, values = np.random.default_rng(0), comparison.values
-    sizes = [abs(value).mean() if value.any() else 0.01 for value in values]
-    moved = _cast([v + 0.01 * size * rng.normal(size=v.shape) for v, size in zip(values, sizes)], values)
-    where = comparison.where or "next to your parameters, which are on a kink"
-    try:
-        nearby = Comparison(comparison.subject, moved, comparison.coarse, where)
-    except NotFiniteError:
-        return comparison
-    return nearby if nearby.passes or KINK in excuses else comparison
-
-
-def _at_unit_scale(given: Comparison) -> Comparison | None:
-    """Tiny weights make every activation look linear, and zeros and ones hide a missing term or factor."""
-    rng = np.random.default_rng(0)
-    values = [_rescaled(value, rng) for value in given.wide]
-    try:
-        with np.errstate(all="ignore"):
-            # With large inputs those weights would saturate the network, which a much higher cost gives away.
-            costs = [given.value, given.cost([value / 1000 for value in values])]
-            limit = 2 * np.nanmax(np.abs(costs)) + 1 if given.subject.has_layers else np.inf
-            for shrink in 1, 3, 10, 30, 100:
-                if abs(given.cost(shrunk := [np.asarray(value / shrink) for value in values])) < limit:
-                    where = "at a second point, where the parameters are of unit scale"
-                    return _off_kinks(Comparison(given.subject, _cast(shrunk, given.values), True, where))
-    except (ValueError, ArithmeticError, AssertionError):  # the point is outside the domain
-        pass
-    return None
-
-
-def _rescaled(value: Array, rng: np.random.Generator) -> Array:
-    """The size that keeps a layer's output near 1. Scaling keeps signs, symmetry and zeros, on which f may rely."""
-    if not value.any():
-        value = value + rng.normal(size=value.shape)
-    elif np.all(value == value.flat[0]):
-        return np.asarray(value / abs(value) * rng.uniform(0.5, 0.9, value.shape))
-    fan = value.size / min(value.shape) if value.ndim > 1 else value.size
-    return np.asarray(value / np.sqrt(max(fan, 2) * np.mean(abs(value) ** 2))) if value.size else value
-
-
-def _cast(values: Sequence[Any], like: Sequence[Array]) -> list[Array]:
-    return [np.asarray(value, array.dtype) for value, array in zip(values, like)]
-
-
-def _is_clipped(comparison: Comparison) -> bool:
-    """Recurrent networks clip their gradients on purpose, and it was we who made them large."""
-    return not comparison.passes and all(p.clipped_at() for p in comparison.wrong())
-
-
-def _same_answer(a: Comparison, b: Comparison) -> bool:
-    """Then manual_grad had its answer ready, and knows of no point but the user's."""
-    pairs = [(p.yours, q.yours) for p, q in zip(a.parameters, b.parameters)]
-    is_same = all(x is not None and y is not None and np.array_equal(x, y) for x, y in pairs)
-    return is_same and any(p.right.any() for p in a.parameters) and not isinstance(a.subject, _Layer)
+        error = failure(second, given)
+        if (isinstance(error, BackpropError) and error.mistakes) or follows_the_parameters(given):
+            raise error

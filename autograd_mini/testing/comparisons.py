@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .. import Tensor, grad, value_and_grad
+from .. import Tensor, grad, no_grad, value_and_grad
 from .diagnoses import Parameter
 from .differences import Array
 from .estimates import COARSE, Differences, NotFiniteError
@@ -20,7 +20,10 @@ DISPUTED = "finite differences side with you: gradcheck f"
 
 
 class Comparison:
-    """The reference is the engine's gradient or, with an `obstacle` to Tensors in `f`, finite differences."""
+    """The reference is the engine's gradient or, with an `obstacle` to Tensors in `f`, finite differences.
+
+    Other Tensors that `f` reads are constants, so it runs under no_grad. manual_grad may call `backward`, so it does not.
+    """
 
     def __init__(self, subject: Subject, values: list[Array], coarse: bool = False, where: str = "") -> None:
         self.subject, self.values, self.coarse, self.where = subject, values, coarse, where
@@ -56,6 +59,7 @@ class Comparison:
     def wrong(self) -> list[Parameter]:
         return [p for p in self.parameters if not p.accepts(p.yours)]
 
+    @no_grad()
     def cost(self, values: list[Array]) -> float:
         return float(plain(self.subject.cost(list(map(Tensor, values)) if self.on_tensors else values)))
 
@@ -71,6 +75,7 @@ class Comparison:
         return all(p.matches(gradient) for p, gradient in zip(self.parameters, unguarded))
 
     @cached_property
+    @no_grad()
     def recording(self) -> Recording | None:
         """With the data as Tensors too, `X.dot(w)` is no obstacle, and there is a graph to look for mistakes in."""
         cost = partial(self.subject.cost, data_as_tensors=bool(self.obstacle))
@@ -78,6 +83,7 @@ class Comparison:
             return Recording(cost, self.wide, self.subject.names, self.value, bool(self.obstacle))
         return None
 
+    @no_grad()
     def engine_gradient(self) -> tuple[list[Array], str]:
         try:
             value, rights = value_and_grad(self.subject.cost)(self.wide)
@@ -92,6 +98,7 @@ class Comparison:
             return [], "The engine's gradient of f is NaN or inf here"
         return [plain(right) for right in rights], ""
 
+    @no_grad()
     def tolerances(self, rights: list[Array], yours: list[Array | None]) -> list[Array]:
         """A little more than the engine's own gradient moves when the parameters move by a rounding error."""
         eps, value = precision([*self.values, *yours]), abs(self.value)

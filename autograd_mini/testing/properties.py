@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -74,7 +75,8 @@ def check_op(f: Function, *arguments: Any, domain: tuple[float, float] | None = 
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     try:
-        settings(hypothesis.given(drawn)(holds))()
+        with warnings.catch_warnings(record=True) as caught:
+            settings(hypothesis.given(drawn)(holds))()
     except hypothesis.errors.Unsatisfiable as error:
         raise KinkError("Every input was on a kink or was filtered out, so nothing was checked.") from error
     except Exception as error:
@@ -96,6 +98,8 @@ def check_op(f: Function, *arguments: Any, domain: tuple[float, float] | None = 
         raise AssertionError(
             f"{f'{type(error).__name__}: ' if cause else ''}{error}\nTo reproduce: gradcheck({', '.join(call)})"
         ) from cause
+    for message in {str(warning.message): warning.message for warning in caught}.values():
+        warnings.warn(message, stacklevel=2)  # once, and not for each input
 
 
 def _is_defined(f: Function, args: tuple[Array, ...]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import Tensor, vjp
+from .. import Tensor, no_grad, vjp
 from ..extend import Kind, Mode, Node, Op, attempt, dense, node_of, using
 from .differences import Array
 from .points import plain
@@ -20,6 +20,7 @@ from .surroundings import is_users
 MOST_STEPS, MOST_ENTRIES = 50_000, 30_000_000
 GUARD = 1e-6
 """A constant up to this size that is added inside a log is only there to keep it from 0."""
+_DISPATCH = "autograd_mini.core.", "autograd_mini.array."
 
 Stack: TypeAlias = tuple[tuple[CodeType, int], ...]
 """Frames from the outermost in, each as its code and the offset of its current instruction."""
@@ -133,9 +134,11 @@ class Recording(Mode):
         frames = []
         frame: FrameType | None = sys._getframe(2)
         while frame and frame is not caller:
-            if id(code := frame.f_code) not in self.ends:
-                self.ends[id(code)] = _ends(code)
-            frames.append((code, self.ends[id(code)][frame.f_lasti // 2]))
+            # `h @ W` takes one route to its op while h is the initial array, and another once it is a Tensor.
+            if not str(frame.f_globals.get("__name__")).startswith(_DISPATCH):
+                if id(code := frame.f_code) not in self.ends:
+                    self.ends[id(code)] = _ends(code)
+                frames.append((code, self.ends[id(code)][frame.f_lasti // 2]))
             frame = frame.f_back
         return tuple(reversed(frames))
 
@@ -175,7 +178,7 @@ class Recording(Mode):
 
     def gradient(self, changes: Mapping[Step, Change]) -> list[Array]:
         self.changes, self.cotangents = changes, {}
-        with using(self), np.errstate(all="ignore"):
+        with no_grad(), using(self), np.errstate(all="ignore"):
             return [plain(gradient) for gradient in self.pullback(np.ones_like(self.output.value))[0]]
 
     @cached_property

@@ -35,7 +35,6 @@ def failure(failed: Comparison, other: Comparison | None) -> AssertionError:
     if other and other.passes and failed.coarse:
         heading += (
             "\nIt passes at your own parameters, where small weights, zeros or ones can hide a mistake."
-            "\n(So can a backward pass that reads values which were computed before the check.)"
         )
     if failed.obstacle:
         heading += f"\n{failed.obstacle}, so the reference is finite differences."

@@ -21,6 +21,7 @@ class Subject:
     hint = " If the arguments are only data, pass the parameters as params=."
     any_order = False
     has_layers = True
+    may_be_cached = True  # manual_grad may read what a forward pass stored before the check
 
     def __init__(self, manual_grad: Function, f: Function, params: Any, data: Sequence[Any]) -> None:
         self.manual_grad, self.f, self.data = manual_grad, f, list(data)
@@ -71,6 +72,13 @@ class Subject:
         return gradients, [
             None if np.array_equal(new, old) else new for new, old in zip(map(plain, given), values)
         ]
+
+    def held_at(self, values: Sequence[Array]) -> list[Array]:
+        """The arrays that manual_grad can reach after it and `f` have run at `values`."""
+        with self.holding(list(map(_dressed, self.leaves, values))) as args:
+            for function in self.f, self.manual_grad:
+                self.call(function, tree_map(_copied, args))
+            return [array.copy() for array in Surroundings({"": self.manual_grad, "args": args}).arrays()]
 
     def refuse_unread(self, unread: list[bool], is_constant: bool) -> None:
         """`unread` says which parameters have a gradient of zero at two points. Then the call may be at fault."""

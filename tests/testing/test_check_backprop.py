@@ -1,3 +1,4 @@
+import os
 import re
 import runpy
 from pathlib import Path
@@ -161,9 +162,9 @@ def test_a_badly_scaled_parameter_does_not_hide_behind_another(dtype):
     assert "layer" not in message
 
 
-def test_a_thousand_random_right_gradients_raise_no_alarm():
+def test_random_right_gradients_raise_no_alarm():
     activations = {"tanh": np.tanh, "sigmoid": nn.sigmoid, "relu": nn.relu}
-    for seed in range(1000):
+    for seed in range(1000 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 100):
         rng = np.random.default_rng(seed)
         dtype, name = rng.choice([np.float32, np.float64]), rng.choice(list(activations))
         sizes, batch = rng.integers(2, 6, rng.integers(2, 5)), rng.integers(1, 9)

@@ -126,3 +126,9 @@ def test_a_nan_gradient_at_zero_fails_unless_the_slope_is_infinite():
         check_op(length)
     check_op(length, domain=(1, 2))
     check_op(np.arctan2)
+
+
+def test_a_warning_is_given_once_and_not_for_each_input():
+    with pytest.warns(UserWarning, match="Only reverse mode") as caught:
+        check_op(ag.defop(np.sin, lambda g, y, x: np.asarray(g) * np.cos(x)), domain=(1, 2))
+    assert [warning.filename for warning in caught] == [__file__]

@@ -262,6 +262,74 @@ def test_the_second_point_raises_no_false_alarm():
     check_backprop(lambda W: pixels.T @ (nn.sigmoid(pixels @ W) - labels) / 12, entropy, W / 1000)
 
 
+class Cached:
+    """Its backward pass reads what `forward` stored, and its cost stores nothing."""
+
+    def __init__(self, W, slope=lambda h: 1 - h * h):
+        self.W, self.V, self.slope = W, np.ones((2, 2)), slope
+
+    def forward(self):
+        self.h = np.tanh(X @ self.W)
+        self.error = self.h @ self.V - Y
+
+    def cost(self):
+        return np.sum((np.tanh(X @ self.W) @ self.V - Y) ** 2) / 2
+
+    def backward(self):
+        return X.T @ (self.error @ self.V.T * self.slope(self.h)), self.h.T @ self.error
+
+
+@pytest.mark.parametrize("finish", [lambda cost: cost, float], ids=["engine", "finite differences"])
+def test_a_cache_from_before_the_check_raises_no_false_alarm(finish):
+    (net := Cached(W.copy())).forward()
+    check_backprop(net.backward, lambda: finish(net.cost()), params=(net.W, net.V))
+
+
+def test_nor_does_an_old_cache_at_uniform_weights_or_an_old_mask():
+    (net := Cached(np.ones((3, 2)))).forward()
+    check_backprop(net.backward, net.cost, params=(net.W, net.V))
+    mask = X @ W > 0
+
+    def backward(p):
+        delta = (nn.relu(X @ p[0] + p[1]) - Y) * mask
+        return X.T @ delta, delta.sum(0)
+
+    check_backprop(backward, lambda p: np.sum((nn.relu(X @ p[0] + p[1]) - Y) ** 2) / 2, (W, 0 * B))
+
+
+def test_a_mistake_is_named_despite_an_old_cache():
+    (net := Cached(W.copy(), slope=np.ones_like)).forward()
+    assert "tanh is left out" in failure(net.backward, net.cost, params=(net.W, net.V)).mistakes[0]
+
+
+def test_a_hidden_mistake_that_has_no_name_is_still_caught():
+    def slope(z):
+        return 1 - np.tanh(z) ** 2 + z**3
+
+    report = failure(lambda p: gradients(*p, slope=slope), lambda p: cost(*p), (1e-4 * W, 0 * B))
+    assert "second point" in str(report) and not report.mistakes
+
+
+def test_manual_grad_may_call_backward():
+    layer = nn.Linear(3, 2)
+
+    def loss():
+        return np.sum((layer(X) - Y) ** 2)
+
+    def backward():
+        loss().backward()
+        return [p.grad for p in layer.parameters()]
+
+    check_backprop(backward, loss, params=layer)
+    assert all(p.grad is None for p in layer.parameters())
+
+
+def test_a_gradient_that_is_cut_to_a_norm_fails_only_at_the_users_own_point():
+    args = (lambda w: 40 * w * min(1, 5 / (np.linalg.norm(40 * w) + 1e-6))), (lambda w: 20 * w @ w + 100)
+    check_backprop(*args, np.array([0.01, -0.02, 0.03]))
+    assert failure(*args, np.array([0.01, -2, 3])).wrong
+
+
 def test_a_clipped_gradient_fails_only_at_the_users_own_point():
     args = (lambda w: np.clip(40 * w, -5, 5)), (lambda w: 20 * w @ w)
     check_backprop(*args, np.array([0.01, -0.02, 0.03]))

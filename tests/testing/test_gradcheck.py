@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,8 +185,8 @@ STEPS = [
 ]
 
 
-def test_a_thousand_random_right_gradients_raise_no_alarm():
-    for seed in range(1000):
+def test_random_right_gradients_raise_no_alarm():
+    for seed in range(1000 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 100):
         rng = np.random.default_rng(seed)
         steps = [STEPS[i] for i in rng.integers(len(STEPS), size=rng.integers(1, 4))]
         scale = 10.0 ** rng.integers(-8, 9, rng.integers(2, 4))

@@ -26,7 +26,7 @@ LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 @pytest.mark.parametrize("path", MODELS.values(), ids=MODELS)
 def test_correct_code_passes(path):
     check = runpy.run_path(str(path))["check"]
-    for seed in range(1000 if LONG else 2):
+    for seed in range(1000 if LONG else 1):
         check(np.random.default_rng(seed))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...extend import Kind
 from ..differences import Array
-from ..recording import Rule, Shares, Step
+from ..points import packed
+from ..recording import Recording, Rule, Shares, Step
 from .common import FACTOR, VAGUE, Mistake, grouped, groups
 from .paths import is_penalty, is_square
 from .places import called, named
@@ -72,6 +73,37 @@ def wrong_constants(steps: Sequence[Step]) -> Iterator[Mistake]:
                 yield Mistake(text, group, partial(_times, factor), group, family)
 
 
+def wrong_scales(recording: Recording, steps: Sequence[Step], yours: Sequence[Array]) -> Iterator[Mistake]:
+    """What passes through one line is scaled, as when only one term of a cost is divided by N.
+
+    The gradient is linear in that scale, so it is solved for. It must then be made of the model's own numbers.
+    """
+    sizes = {
+        n for step in steps for operand in step.inputs for n in (*operand.value.shape, operand.value.size)
+    }
+    counts = sorted(sizes - {0, 1})
+    constants = {step: constant for step in steps if (constant := _constant(step)) and constant != 1}
+    right = packed(recording.gradient({}))
+    for group in reversed(grouped(steps, lambda step: step.site)):
+        part = right - packed(recording.gradient(dict.fromkeys(group, partial(_times, 0))))
+        scale = 1 + part @ (packed(yours) - right) / (part @ part)
+        through, ways = called(group), {}
+        if constant := constants.get(group[0]):
+            subject = f"{FACTOR} {_spelled(constant)} from {through}"
+            if constant < 0.5:
+                ways |= {1 / (n * constant): f"{subject} is taken as 1/{n}." for n in counts}
+            for step, other in constants.items():
+                if step.sources & group[0].sources and step.index < group[0].index:
+                    text = f"{subject} is left out, and so is the {_spelled(other)} from {called([step])}."
+                    ways[1 / (constant * other)] = text
+        if not np.allclose(part, right):
+            ways |= {n: f"{FACTOR} 1/{n} is missing from the gradient through {through}." for n in counts}
+            ways |= {1 / n: f"{FACTOR} 1/{n} is extra in the gradient through {through}." for n in counts}
+        for factor, text in ways.items():  # a stray 2 has too many other explanations
+            if factor not in (0.5, 1, 2) and np.isclose(scale, factor, rtol=1e-3, atol=0):
+                yield Mistake(text, group, partial(_times, factor), group, text)
+
+
 def _times(factor: float, _step: Step, g: Array, rule: Rule) -> Shares:
     return rule(g * factor)
 
@@ -92,8 +124,10 @@ def slopes_left_out(steps: Sequence[Step]) -> Iterator[Mistake]:
                 text = f"The slope of {called(group)} is left out."
                 if step.name == "multiply" or (step.name == "divide" and position == 0):
                     other = step.inputs[1 - position]
-                    factor = named(other) if other.sources else "its constant array, such as a mask,"
-                    text = f"Going back through {called(group)}, the factor {factor} is left out."
+                    factor = (
+                        f"the factor {named(other)}" if other.sources else "its mask or other constant array"
+                    )
+                    text = f"Going back through {called(group)}, {factor} is left out."
                 spoils = [step.inputs[position] for step in group]
                 yield Mistake(text, group, partial(_passed, position), spoils, text)
                 if (

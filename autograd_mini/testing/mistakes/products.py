@@ -12,7 +12,7 @@ from .common import Mistake, grouped, groups, nearest
 from .places import called, named
 
 
-def _products(steps: Sequence[Step], position: int) -> list[Step]:
+def products_for(steps: Sequence[Step], position: int) -> list[Step]:
     """The products of two arrays that pass a gradient to the factor at `position`."""
     return [
         step
@@ -24,14 +24,15 @@ def _products(steps: Sequence[Step], position: int) -> list[Step]:
     ]
 
 
-def _origin(step: Step) -> Step:
-    """The value that the user thinks of: W, for W.T."""
-    return _origin(step.inputs[0]) if step.name in ("transpose", "reshape", "copy") and step.op else step
+def origin(step: Step) -> Step:
+    """The value that the user thinks of: W, for W.T or −W."""
+    is_same = step.name in ("transpose", "reshape", "copy", "negative") and step.op
+    return origin(step.inputs[0]) if is_same else step
 
 
 def _like(operand: Step, value: Array) -> Array:
     """`value`, moved about as the origin of `operand` was."""
-    return value if _origin(operand) is operand else operand.of(_like(operand.inputs[0], value))
+    return value if origin(operand) is operand else operand.of(_like(operand.inputs[0], value))
 
 
 def _with_factor(
@@ -43,15 +44,15 @@ def _with_factor(
     own_rule = step.op.rules[0 if step.op.joint else position]
     assert own_rule
     share = own_rule(g, step.value, *args, **step.kwargs)
-    return _replaced(rule(g), step.inputs[position], dense(share[position] if step.op.joint else share))
+    return replaced(rule(g), step.inputs[position], dense(share[position] if step.op.joint else share))
 
 
-def _replaced(shares: Shares, parent: Step, share: Array) -> Shares:
+def replaced(shares: Shares, parent: Step, share: Array) -> Shares:
     return [(step, share if step is parent else right) for step, right in shares]
 
 
 def _mistake(text: str, steps: Sequence[Step], position: int, change: Callable[..., Shares]) -> Mistake:
-    text = f"In the gradient of {named(_origin(steps[0].inputs[position]))} through {called(steps)}, {text}."
+    text = f"In the gradient of {named(origin(steps[0].inputs[position]))} through {called(steps)}, {text}."
     spoils = [step.inputs[position] for step in steps]
     return Mistake(text, steps, partial(change, position), spoils, text)
 
@@ -61,7 +62,7 @@ def _is_square(step: Step) -> bool:
 
 
 def _from_transposed(position: int, step: Step, g: Array, rule: Rule) -> Shares:
-    return _replaced(rule(g), step.inputs[position], dict(rule(g.mT))[step.inputs[position]])
+    return replaced(rule(g), step.inputs[position], dict(rule(g.mT))[step.inputs[position]])
 
 
 def missing_transposes(steps: Sequence[Step]) -> Iterator[Mistake]:
@@ -69,9 +70,9 @@ def missing_transposes(steps: Sequence[Step]) -> Iterator[Mistake]:
         return step.inputs[1 - position].value.mT
 
     for position in 0, 1:
-        products = [step for step in _products(steps, position) if step.is_a(Kind.PRODUCT)]
+        products = [step for step in products_for(steps, position) if step.is_a(Kind.PRODUCT)]
         for group in groups([step for step in products if _is_square(step.inputs[1 - position])]):
-            text = f"a transpose of {named(_origin(group[0].inputs[1 - position]))} is missing or extra"
+            text = f"a transpose of {named(origin(group[0].inputs[1 - position]))} is missing or extra"
             yield _mistake(text, group, position, partial(_with_factor, transposed))
         for group in groups([step for step in products if _is_square(step)]):
             text = "a transpose of the incoming gradient is missing or extra"
@@ -85,11 +86,11 @@ def flipped_kernels(steps: Sequence[Step]) -> Iterator[Mistake]:
     for position in 0, 1:
         windows = [
             s
-            for s in _products(steps, position)
+            for s in products_for(steps, position)
             if s.name == "multiply" and s.inputs[position].name == "index"
         ]
         for group in groups([step for step in windows if step.inputs[1 - position].value.ndim > 1], True):
-            text = f"{named(_origin(group[0].inputs[1 - position]))} is flipped"
+            text = f"{named(origin(group[0].inputs[1 - position]))} is flipped"
             yield _mistake(text, group, position, partial(_with_factor, flipped))
 
 
@@ -101,14 +102,14 @@ def wrong_factors(
     inputs = sorted(
         {activation.input: None for activation in activations.values()}, key=lambda step: step.index
     )
-    factors = [_origin(s.inputs[1 - position]) for position in (0, 1) for s in _products(steps, position)]
+    factors = [origin(s.inputs[1 - position]) for position in (0, 1) for s in products_for(steps, position)]
     unscaled = [s.inputs[0] for s in steps if s.name in ("subtract", "divide")]  # as x is to a normalised x
     values = sorted(dict.fromkeys(inputs + outputs + factors + unscaled), key=lambda step: step.index)
     sequences = [inputs, outputs, *grouped(values, lambda step: step.site)]
     alike = [step for step in steps if step.is_a(Kind.PRODUCT)]
     for position in 0, 1:
-        for group in groups(_products(steps, position), recurrent):
-            rights = {step: _origin(step.inputs[1 - position]) for step in group}
+        for group in groups(products_for(steps, position), recurrent):
+            rights = {step: origin(step.inputs[1 - position]) for step in group}
             found = set()
             for choice in [
                 *_from_sequences(rights, sequences),
@@ -125,14 +126,18 @@ def wrong_factors(
                 )
                 if is_likely and (key := tuple(others.items())) not in found:
                     found.add(key)
-                    step, other = key[-1]
-                    text = f"{named(other)} is used in place of {named(rights[step])}"
-                    if other.site == rights[step].site:
-                        when = "next" if other.index > rights[step].index else "previous"
-                        text = f"{named(other)} is taken from the {when} layer or time step"
-                    yield _mistake(
-                        text, list(others), position, partial(_with_factor, partial(_other_factor, others))
-                    )
+                    yield wrong_factor(others, position)
+
+
+def wrong_factor(others: Mapping[Step, Step], position: int) -> Mistake:
+    """The share of each step's factor at `position` is made with the value in `others`, for the other factor."""
+    step = next(reversed(list(others)))
+    other, right = others[step], origin(step.inputs[1 - position])
+    text = f"{named(other)} is used in place of {named(right)}"
+    if other.site == right.site:
+        when = "next" if other.index > right.index else "previous"
+        text = f"{named(other)} is taken from the {when} layer or time step"
+    return _mistake(text, list(others), position, partial(_with_factor, partial(_other_factor, others)))
 
 
 def _from_sequences(
@@ -152,7 +157,7 @@ def _from_neighbours(
     for sequence in group, products:
         for later in True, False:
             pairs = [(step, nearest(step, sequence, later)) for step in group]
-            yield [(step, other and _origin(other.inputs[position])) for step, other in pairs]
+            yield [(step, other and origin(other.inputs[position])) for step, other in pairs]
 
 
 def _other_factor(others: Mapping[Step, Step], position: int, step: Step) -> Array:
@@ -164,12 +169,14 @@ def updated_too_soon(steps: Sequence[Step], updated: Mapping[Step, Array]) -> It
 
     def factor(position: int, step: Step) -> Array:
         operand = step.inputs[1 - position]
-        return _like(operand, updated[_origin(operand)])
+        return _like(operand, updated[origin(operand)])
 
     for position in 0, 1:
-        stale = [step for step in _products(steps, position) if _origin(step.inputs[1 - position]) in updated]
+        stale = [
+            step for step in products_for(steps, position) if origin(step.inputs[1 - position]) in updated
+        ]
         for group in groups(stale):
-            text = f"{named(_origin(group[0].inputs[1 - position]))} is used after it has been updated"
+            text = f"{named(origin(group[0].inputs[1 - position]))} is used after it has been updated"
             yield _mistake(text, group, position, partial(_with_factor, factor))
 
 
@@ -178,11 +185,11 @@ def neighbours_cotangents(steps: Sequence[Step], cotangents: Mapping[Step, Array
 
     def change(others: Mapping[Step, Step], position: int, step: Step, g: Array, rule: Rule) -> Shares:
         weight = step.inputs[position]
-        return _replaced(rule(g), weight, dict(rule(dense(cotangents[others[step]])))[weight])
+        return replaced(rule(g), weight, dict(rule(dense(cotangents[others[step]])))[weight])
 
     for position in 0, 1:
         layers = [
-            s for s in _products(steps, position) if not _origin(s.inputs[position]).op and s in cotangents
+            s for s in products_for(steps, position) if not origin(s.inputs[position]).op and s in cotangents
         ]
         for group, later in itertools.product(groups(layers), (True, False)):
             pairs = [(step, nearest(step, layers, later)) for step in group]
@@ -200,7 +207,7 @@ def wrong_cotangents(
 
     def change(position: int, step: Step, g: Array, rule: Rule) -> Shares:
         parent, output = step.inputs[position], after[step]
-        return _replaced(rule(g), parent, dict(rule(dense(recording.cotangents[output])))[parent])
+        return replaced(rule(g), parent, dict(rule(dense(recording.cotangents[output])))[parent])
 
     after: dict[Step, Step] = {}
     for activation in activations.values():
@@ -217,7 +224,7 @@ def wrong_cotangents(
             if s in after and (s.name == "add" or s.is_a(Kind.PRODUCT)) and s.inputs[position].sources
         ]
         for group in groups(linear):
-            curve, parent = activations[after[group[0]]].curve, _origin(group[0].inputs[position])
+            curve, parent = activations[after[group[0]]].curve, origin(group[0].inputs[position])
             text = (
                 f"The slope of {curve.name} is left out of the gradient of {named(parent)} through "
                 f"{called(group)}: it uses the gradient by the activation's output, not by its input."

@@ -1,6 +1,7 @@
 """Trying each mistake, within a budget, and keeping those that fit."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,16 @@ from ..points import precision
 from ..recording import Step
 from .activations import between, find_activations, find_softmaxes
 from .common import PATH, VAGUE, Mistake
-from .factors import partial_factors, slopes_left_out, spread_maxima, wrong_constants, wrong_signs, wrong_sums
+from .factors import (
+    partial_factors,
+    slopes_left_out,
+    spread_maxima,
+    wrong_constants,
+    wrong_scales,
+    wrong_signs,
+    wrong_sums,
+)
+from .mix_ups import MixUps, extra_slopes
 from .paths import lost_paths
 from .products import (
     flipped_kernels,
@@ -55,12 +65,14 @@ def find_mistakes(failed: Comparison, other: Comparison | None, explained: bool)
     wrong = [i for i, p in enumerate(failed.parameters) if not p.accepts(p.yours)]
     with np.errstate(all="ignore"):
         search = _Search(failed, wrong, explained)
-        found = search.run()
+        found = list(search.fitting(search.mistakes())) or list(
+            islice(search.fitting(search.rarer_mistakes()), 1)
+        )
         if found and other and can_search(other):
             refuted = _Search(other, wrong, explained).refuted({_key(mistake) for mistake in found})
             found = [mistake for mistake in found if _key(mistake) not in refuted]
     caveat = "The search was cut short, so a mistake that fits may be missing. Check a smaller model."
-    return Findings(_distinct(found), search.recording.steps, "" if search.finished else caveat)
+    return Findings(_distinct(found), search.recording.steps, caveat if search.spent > BUDGET else "")
 
 
 class _Search:
@@ -69,7 +81,12 @@ class _Search:
         self.comparison, self.recording, self.explained = comparison, comparison.recording, explained
         self.wrong = [self.recording.parameters[i] for i in wrong]
         self.activations = find_activations(self.recording.steps)
-        self.finished = False
+        self.softmaxes = find_softmaxes(self.recording.steps)
+        # Nobody differentiates a sigmoid or a softmax op by op.
+        wholes = [a for a in self.activations.values() if a.curve.slope_from_output], self.softmaxes.values()
+        inside = {step for some in wholes for whole in some for step in between(whole.input, whole.output)}
+        self.steps = [s for s in self.recording.steps if s not in inside or s.name == "cross_entropy"]
+        self.spent = 0.0
         rights = self.recording.gradient({})
         self.cotangents = self.recording.cotangents
         unguarded = self.recording.unguarded_gradient or rights
@@ -86,16 +103,11 @@ class _Search:
 
     def mistakes(self) -> Iterator[Mistake]:
         """The common ones first, in case the budget runs out."""
-        recording, activations = self.recording, self.activations
-        softmaxes = find_softmaxes(recording.steps)
-        # Nobody differentiates a sigmoid or a softmax op by op.
-        wholes = [a for a in activations.values() if a.curve.slope_from_output], softmaxes.values()
-        inside = {step for some in wholes for whole in some for step in between(whole.input, whole.output)}
-        steps = [step for step in recording.steps if step not in inside or step.name == "cross_entropy"]
+        recording, activations, steps = self.recording, self.activations, self.steps
         changed = zip(recording.parameters, self.comparison.left_behind)
         yield from wrong_slopes(activations)
         yield from fused_sigmoids(steps)
-        yield from wrong_softmaxes(softmaxes)
+        yield from wrong_softmaxes(self.softmaxes)
         yield from wrong_constants(steps)
         yield from missing_transposes(steps)
         yield from lost_paths(steps, self.wrong, recording.is_recurrent)
@@ -113,24 +125,31 @@ class _Search:
         yield from partial_factors(self.wrong, self.comparison.subject.batch_size())
         yield from wrong_factors(steps, activations, recording.is_recurrent)
 
+    def rarer_mistakes(self) -> Iterator[Mistake]:
+        """These overlap with each other and with the usual ones, so only the first that fits is named."""
+        mix_ups = MixUps(self.steps, self.recording.is_recurrent)
+        if len(self.steps) * self.recording.work < BUDGET:
+            yield from wrong_scales(self.recording, self.steps, [yours for yours, _ in self.targets])
+        if not self.explained:
+            yield from extra_slopes(self.steps, self.activations)
+            yield from mix_ups.of_slopes(self.activations)
+            yield from mix_ups.of_factors()
+            yield from mix_ups.of_cotangents(self.cotangents)
+
     def reproduces(self, mistake: Mistake) -> bool:
         gradients = self.recording.gradient(dict.fromkeys(mistake.steps, mistake.change))
         return all(
             np.all(abs(g - yours) <= tolerance) for g, (yours, tolerance) in zip(gradients, self.targets)
         )
 
-    def run(self) -> list[Mistake]:
-        found, spent = [], 0.0
+    def fitting(self, mistakes: Iterator[Mistake]) -> Iterator[Mistake]:
         wanted = _sources(self.wrong)
-        for mistake in self.mistakes():
-            spent += len(mistake.steps)
+        while self.spent <= BUDGET and (mistake := next(mistakes, None)):
+            self.spent += len(mistake.steps)
             if _sources(mistake.spoils) & wanted == wanted:  # it can reach each parameter that is wrong
-                spent += self.recording.work + 10
-                found += [mistake] * self.reproduces(mistake)
-            if spent > BUDGET:
-                return found
-        self.finished = True
-        return found
+                self.spent += self.recording.work + 10
+                if self.reproduces(mistake):
+                    yield mistake
 
     def refuted(self, keys: set[Hashable]) -> set[Hashable]:
         """Those of `keys` whose mistakes do not give the user's numbers here."""
@@ -138,7 +157,7 @@ class _Search:
             return set()  # on a kink, the user's convention may differ from the engine's
         fits: dict[Hashable, bool] = {}
         spent = 0
-        for mistake in self.mistakes():
+        for mistake in chain(self.mistakes(), self.rarer_mistakes()):
             if (key := _key(mistake)) in keys:
                 fits[key] = fits.get(key) or self.reproduces(mistake)
             if (spent := spent + len(mistake.steps)) > BUDGET or (

@@ -21,10 +21,10 @@ def wrong_slopes(activations: Mapping[Step, Activation]) -> Iterator[Mistake]:
         curve = activations[alike[0]].curve
         for steps in groups(alike):
             for text, slope in _variants(curve):
-                yield _mistake(f"The slope of {curve.name} {text}.", steps, activations, slope)
+                yield slope_mistake(f"The slope of {curve.name} {text}.", steps, activations, slope)
     if len({activation.curve for activation in activations.values()}) > 1:
         everywhere = list(activations)
-        yield _mistake(
+        yield slope_mistake(
             "The slope of every activation is left out.", everywhere, activations, lambda a, g: 1.0
         )
 
@@ -48,6 +48,8 @@ def _variants(curve: Curve) -> Iterator[tuple[str, WrongSlope]]:
     if from_output := curve.slope_from_output:
         yield "is evaluated at its input, where the formula needs its output", lambda a, g: from_output(a.z)
     yield "is replaced by the activation's own value", lambda a, g: a.output.value
+    if curve is not RELU:
+        yield "is replaced by the activation of its own output", lambda a, g: curve.function(a.output.value)
     yield "is evaluated at the incoming gradient, instead of the forward value", lambda a, g: curve.slope(g)
     yield "has the wrong sign", lambda a, g: -a.slope
     for other in SIGMOID, TANH, RELU:
@@ -94,13 +96,15 @@ def neighbours_slopes(activations: Mapping[Step, Activation], recurrent: bool) -
             whose = whose if other.site == step.site else f"another activation, {named(other)}"
             text = f"The slope of {activations[step].curve.name} is evaluated at the value of {whose}."
             slopes = {a: partial(activations[a].curve.slope, activations[b].z) for a, b in others.items()}
-            yield _mistake(text, list(slopes), activations, partial(_looked_up, slopes))
+            yield slope_mistake(text, list(slopes), activations, partial(_looked_up, slopes))
             # The first step of a recurrence has the initial state before it.
             from_output = activations[steps[0]].curve.slope_from_output
             if not later and steps[0] not in others and from_output:
                 for state in _states_before(activations[steps[0]].input):
                     first = {steps[0]: partial(from_output, state)}
-                    yield _mistake(text, [*first, *slopes], activations, partial(_looked_up, first | slopes))
+                    yield slope_mistake(
+                        text, [*first, *slopes], activations, partial(_looked_up, first | slopes)
+                    )
 
 
 def later_slopes(activations: Mapping[Step, Activation]) -> Iterator[Mistake]:
@@ -118,7 +122,7 @@ def later_slopes(activations: Mapping[Step, Activation]) -> Iterator[Mistake]:
     }
     for steps in groups(list(changed)):
         name, value = activations[steps[0]].curve.name, named(changed[steps[0]])
-        yield _mistake(
+        yield slope_mistake(
             f"The slope of {name} is evaluated at {value}, not at its own output.", steps, activations, slope
         )
 
@@ -135,7 +139,7 @@ def _states_before(z: Step) -> list[Array]:
     return [np.zeros_like(z.value), *alike]
 
 
-def _mistake(
+def slope_mistake(
     text: str, steps: Sequence[Step], activations: Mapping[Step, Activation], slope: WrongSlope
 ) -> Mistake:
     def change(step: Step, g: Array, _rule: Rule) -> Shares:

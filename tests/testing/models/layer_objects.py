@@ -85,7 +85,7 @@ BUGS = [
     ("self.p * (g - (g * self.p).sum(axis=1, keepdims=True))", "g", "Softmax's Jacobian is left out"),
     ("(g * self.p).sum(axis=1,", "(g * self.p).sum(axis=0,", "runs along the wrong axis"),
     ("return g * self.mask", "return g * (g > 0)", "relu is evaluated at the incoming gradient"),
-    ("return self.keep * g", "return g", r"`x \* self.keep`.*such as a mask"),
+    ("return self.keep * g", "return g", r"`x \* self.keep`.*its mask"),
     ("g = 2 * (", "g = (", "factor 2 from power .* is left out"),
     (" / y.size", "", "factor 1/24 from divide .* is left out"),
     (

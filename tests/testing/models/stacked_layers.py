@@ -91,6 +91,6 @@ BUGS = [
     ("dx[rows, y] -= dx.sum(axis=1)", "pass", r"path from .*x\[rows, y\]"),
     ("dx / len(x)", "dx", "factor 1/4 .* is left out"),
     ("dW + self.reg", "dW + 2 * self.reg", "penalty .* twice too large"),
-    ("(dout * xhat).sum(0)", "(dxhat * xhat).sum(0)", None),
+    ("(dout * xhat).sum(0)", "(dxhat * xhat).sum(0)", r"`gamma \* xhat` .* in place of `xhat`"),
     ("dxhat.mean(1, keepdims=True)", "dxhat.mean(0, keepdims=True)", None),
 ]
