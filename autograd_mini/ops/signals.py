@@ -90,10 +90,10 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Value:
 
 
 def _convolve_vjp(g: Value, length: int, other: Value) -> Value:
-    return apply(_convolve, g, other[::-1], mode="full" if g.size + other.size - 1 == length else "valid")
+    return apply(CONVOLVE, g, other[::-1], mode="full" if g.size + other.size - 1 == length else "valid")
 
 
-_convolve: Op = Op(
+CONVOLVE: Op = Op(
     "convolve",
     Kind.OPAQUE,
     np.convolve,
@@ -107,10 +107,10 @@ _convolve: Op = Op(
 def _convolved(a: Value, v: Value, mode: str, late: bool) -> Value:
     """An even kernel has no middle, so mode "same" starts half a step early, or late."""
     if mode != "same":
-        return apply(_convolve, a, v, mode=mode)
+        return apply(CONVOLVE, a, v, mode=mode)
     short, long = sorted((a.size, v.size))
     start = (short - 1 + late) // 2
-    return apply(_convolve, a, v, mode="full")[start : start + long]
+    return apply(CONVOLVE, a, v, mode="full")[start : start + long]
 
 
 def _signal(x: Any, mode: str) -> Value:

@@ -130,8 +130,8 @@ def _clip_by_low(g: Value, _y: Value, x: Value, low: Value, high: Value) -> Sele
     return _unless(g, (low < x) | (low > high) | (on_x & on_high), on_x | on_high)
 
 
-_at_least, _at_most = _bound(np.maximum, np.less), _bound(np.minimum, np.greater)
-_clip = Composite(
+AT_LEAST, AT_MOST = _bound(np.maximum, np.less), _bound(np.minimum, np.greater)
+CLIP = Composite(
     "clip",
     Kind.ELEMENTWISE,
     lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -166,8 +166,8 @@ def clip(
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
     if low is None:
-        return +a if high is None else apply(_at_most, a, high)
-    return apply(_at_least, a, low) if high is None else apply(_clip, a, low, high)
+        return +a if high is None else apply(AT_MOST, a, high)
+    return apply(AT_LEAST, a, low) if high is None else apply(CLIP, a, low, high)
 
 
 @implements(np.float_power)

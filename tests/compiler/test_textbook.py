@@ -9,6 +9,7 @@ from scipy import special
 
 import autograd_mini as ag
 from autograd_mini import nn
+from autograd_mini.scipy import signal, stats
 
 rng = np.random.default_rng(0)
 X, W = rng.normal(size=(5, 4)), rng.normal(size=(4, 3))
@@ -377,6 +378,14 @@ def test_a_convolution_that_reads_more_than_its_arguments_is_written_out():
 def test_numpys_convolutions():
     assert "x ∗ k" in str(assert_true(lambda k, x: np.sum(np.convolve(x, k) ** 2), W[0], X[:, 0]))
     assert "x ⋆ k" in str(assert_true(lambda k, x: np.sum(np.correlate(x, k) ** 2), W[0], X[:, 0]))
+
+
+def test_scipys_functions_keep_their_names():
+    lines = equations(ag.explain(lambda k, X: np.sum(signal.convolve2d(X, k, "valid")), W[:2], X))
+    assert lines[0] == "C = Σ(convolve2d(X, k, mode='valid'))"
+    lines = equations(ag.explain(lambda a, x: stats.gamma.logpdf(x, a).sum(), 2.0, abs(W[0])))
+    assert_plain(lines)
+    assert "log_gamma(a)" in "".join(lines) and "digamma(a)" in lines[-1]
 
 
 def test_a_convolutional_network():

@@ -14,7 +14,16 @@ import numpy as np
 from .naming import distinct
 
 MAX_LISTED_ENTRIES = 1000
-_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg", "math", "operator")
+_MODULES = (
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.signal",
+    "math",
+    "operator",
+)
 
 
 def identifier(text: str) -> str:

@@ -12,10 +12,9 @@ from ...ops.elementwise import KEEP, POWER, WHERE
 from ...ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
 from ...ops.several import PART, PART_WITHOUT_SLOPE
 from ...ops.shapes import CONCATENATE, RESHAPE
-from ...ops.signals import _convolve as CONVOLVE
+from ...ops.signals import CONVOLVE
 from ...ops.softmax import ONE_HOT, SOFTMAX
-from ...ops.ufuncs import _at_least as AT_LEAST
-from ...ops.ufuncs import _at_most as AT_MOST
+from ...ops.ufuncs import AT_LEAST, AT_MOST
 from ..program import Var
 from .listing import subscript
 from .notation import ADDITION, ATOM, EDGE, ENTRYWISE, PRODUCT, QUOTIENT, RAISED, Notation, Term
@@ -97,6 +96,9 @@ class Steps(Notation):
     def function(self, step: Var, terms: Sequence[Term], options: dict[str, Any]) -> Term:
         assert step.op
         name, x = TITLES.get(step.op, step.op.name), step.args[0]
+        if callable(options.get("function")):  # one op may stand for several of a library's functions
+            options = dict(options)
+            name = options.pop("function").__name__
         head = self.word(name if name.isidentifier() else repr(name))
         if step.op.kind is not Kind.REDUCTION or x.ndim > 6:
             settings = (self.word(" ".join(f"{k}={v!r}".split())) for k, v in options.items())

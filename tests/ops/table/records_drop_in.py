@@ -54,8 +54,7 @@ def convolution(d, rank, **options):
 
 
 def of_signal(name, draw):
-    # `source` cannot write a call of scipy.signal, and is tried on every static record.
-    beside(scipy.signal, signal, name, draw, static=False, batches=True)
+    beside(scipy.signal, signal, name, draw)
 
 
 of_signal("convolve", lambda d: convolution(d, d.int(1, 3), method=d.one("fft", "direct")))

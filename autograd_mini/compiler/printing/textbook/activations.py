@@ -10,7 +10,7 @@ from ....core.tensor import apply
 from ....ops.activations import RELU, SOFTPLUS, relu, sigmoid, softplus
 from ....ops.basic import ADD, DIVIDE, EXP, LOG, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, TANH
 from ....ops.elementwise import CAST, POWER, WHERE
-from ....ops.ufuncs import _at_least as AT_LEAST
+from ....ops.ufuncs import AT_LEAST
 from ..naming import PACKAGE, traced
 from .expressions import Expression, Rewrite, Rewrites
 

@@ -9,9 +9,7 @@ from ....ops.basic import ADD, DIVIDE, EXP, MULTIPLY, NEGATIVE, SUM, TRANSPOSE
 from ....ops.elementwise import CAST, COPY, POWER, WHERE
 from ....ops.indexing import INDEX
 from ....ops.shapes import RESHAPE
-from ....ops.ufuncs import _at_least as AT_LEAST
-from ....ops.ufuncs import _at_most as AT_MOST
-from ....ops.ufuncs import _clip as CLIP
+from ....ops.ufuncs import AT_LEAST, AT_MOST, CLIP
 from .expressions import Expression, Rewrites, shaped
 
 ARITHMETIC = Rewrites()

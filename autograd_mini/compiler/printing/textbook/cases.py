@@ -10,6 +10,7 @@ from ....core.tensor import apply
 from ....ops.activations import RELU
 from ....ops.basic import DIVIDE, MATMUL, MULTIPLY, SUM
 from ....ops.indexing import SCATTER
+from ..naming import PACKAGE, callers
 from .expressions import Expression, Rewrites, uniform
 
 CASES = Rewrites()
@@ -20,6 +21,15 @@ _OPPOSITES = {
     OPS[np.less_equal]: OPS[np.greater],
     OPS[np.greater_equal]: OPS[np.less],
 }
+
+
+def inside_the_support(step: Expression) -> Value:
+    """A distribution tests its arguments in the forward pass. A test with one outcome for all is left out too."""
+    modules = (str(frame.f_globals.get("__name__")) for frame in callers())
+    is_such_a_test = step.example.dtype == bool and any(
+        m.startswith(f"{PACKAGE}.scipy.stats") for m in modules
+    )
+    return step.as_constant() if is_such_a_test else None
 
 
 @CASES.of(OPS[np.not_equal])

@@ -18,7 +18,7 @@ from ....core.op import Function, Kind, Op, Value
 from ....core.tensor import Tensor, apply
 from ....ops.declare import not_offered
 from ....ops.indexing import INDEX
-from ....ops.signals import _convolve as CONVOLVE
+from ....ops.signals import CONVOLVE
 from ....transforms.derivatives import vjp
 from ..naming import PACKAGE, callers
 from .expressions import Expression, Expressions, example

@@ -14,8 +14,7 @@ from ....ops.elementwise import cast
 from ....ops.indexing import ASSIGN, INDEX
 from ....ops.shapes import RESHAPE
 from ....ops.softmax import ONE_HOT, SOFTMAX, softmax
-from ....ops.ufuncs import _at_least as AT_LEAST
-from ....ops.ufuncs import _clip as CLIP
+from ....ops.ufuncs import AT_LEAST, CLIP
 from .expressions import Expression, Rewrites, reduced_axis, shaped
 
 LABELS = Rewrites()

@@ -14,13 +14,13 @@ from ....ops.activations import RELU, SIGMOID, SOFTPLUS
 from ....ops.elementwise import cast
 from ....ops.indexing import INDEX
 from ....ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, LOGSUMEXP, ONE_HOT, SOFTMAX
-from ....ops.ufuncs import _clip as CLIP
+from ....ops.ufuncs import CLIP
 from ...program import Var
 from ..naming import Observer, traced
 from .activations import ACTIVATIONS, late_formulas
 from .arithmetic import ARITHMETIC
 from .cancelling import Cancellation
-from .cases import CASES
+from .cases import CASES, inside_the_support
 from .constants import Constants
 from .expressions import Expression, Expressions, example, is_variable, uniform
 from .images import Images
@@ -33,6 +33,7 @@ KEPT_WHOLE = (
         for op in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, ONE_HOT, SIGMOID, RELU, SOFTPLUS, CLIP)
     ),
     *("normal_cdf", "logistic_loss", "gated", "saturated"),  # nn's
+    *("log_gamma", "digamma"),  # those of the SciPy drop-in
 )
 """The composite ops that say more than their parts would."""
 ROUGHLY = Op("roughly", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
@@ -99,7 +100,7 @@ class Textbook(Mode):
         tables = [*[CASES] * step.is_backward, ARITHMETIC, ACTIVATIONS, SOFTMAXES, LABELS]
         rewrites = [rewrite for table in tables for rewrite in table.get(step.op, [])]
         with np.errstate(all="ignore"):  # as written in a textbook, it may overflow
-            for rewrite in (self.images.as_one_step, *rewrites, *late_formulas(step.op)):
+            for rewrite in (self.images.as_one_step, inside_the_support, *rewrites, *late_formulas(step.op)):
                 if (value := rewrite(step)) is not None:
                     value = cast(value, step.example.dtype)
                     return value if value.shape == step.shape else np.broadcast_to(value, step.shape)
