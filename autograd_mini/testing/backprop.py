@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import no_grad
 from ..extend import flatten, unflatten
 from .comparisons import Comparison
 from .differences import Array
 from .mistakes import can_search
 from .other_points import at_unit_scale, follows_the_parameters, is_unfair, off_kinks
 from .points import Function, argument_names, kind
-from .report import BackpropError, failure
+from .report import failure
 from .subjects import Model, Subject
 
 
@@ -33,7 +34,8 @@ def check_backprop(manual_grad: Function, f: Function, *args: Any, params: Any =
     try:
         _check(subject)
     finally:
-        with suppress(Exception):  # an f that stores its parameters in a model is left with the user's own
+        # An f that stores its parameters in a model is left with the user's own.
+        with suppress(Exception), no_grad():
             subject.cost(subject.values)
 
 
@@ -103,7 +105,5 @@ def _check(subject: Subject) -> None:
         second = None
     if not given.passes:
         raise failure(given, second)
-    if second and not second.passes:
-        error = failure(second, given)
-        if (isinstance(error, BackpropError) and error.mistakes) or follows_the_parameters(given):
-            raise error
+    if second and not second.passes and follows_the_parameters(given):
+        raise failure(second, given)

@@ -20,10 +20,7 @@ DISPUTED = "finite differences side with you: gradcheck f"
 
 
 class Comparison:
-    """The reference is the engine's gradient or, with an `obstacle` to Tensors in `f`, finite differences.
-
-    Other Tensors that `f` reads are constants, so it runs under no_grad. manual_grad may call `backward`, so it does not.
-    """
+    """The reference is the engine's gradient or, with an `obstacle` to Tensors in `f`, finite differences."""
 
     def __init__(self, subject: Subject, values: list[Array], coarse: bool = False, where: str = "") -> None:
         self.subject, self.values, self.coarse, self.where = subject, values, coarse, where
@@ -59,7 +56,7 @@ class Comparison:
     def wrong(self) -> list[Parameter]:
         return [p for p in self.parameters if not p.accepts(p.yours)]
 
-    @no_grad()
+    @no_grad()  # other Tensors that f reads are constants
     def cost(self, values: list[Array]) -> float:
         return float(plain(self.subject.cost(list(map(Tensor, values)) if self.on_tensors else values)))
 

@@ -1,18 +1,20 @@
 """Running a user's cost and hand-written gradient, as they are, at any values of their parameters."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import Tensor, nn
+from .. import Tensor, nn, no_grad
 from ..extend import flatten, paths, tree_map, unflatten
 from .differences import Array
 from .points import Function, argument_names, kind, plain, subscripts
 from .results import gradients_in
 from .surroundings import Slot, Surroundings, substitute
+
+T = TypeVar("T")
 
 
 class Subject:
@@ -62,23 +64,40 @@ class Subject:
 
         `after_f` is for a backward pass that reads what the forward pass has left in its object.
         """
-        given = list(map(_dressed, self.leaves, values))
-        with self.holding(given) as args:
-            if after_f:
-                self.call(self.f, tree_map(_copied, args))
-            result = self.call(self.manual_grad, args)
+
+        def read(
+            result: Any, given: list[Any], _args: list[Any]
+        ) -> tuple[list[Array | None], list[Array | None]]:
             template, shapes = unflatten(self.structure, self.names), [value.shape for value in values]
             gradients = gradients_in(result, template, shapes, cost, self.any_order, self.hint)
-        return gradients, [
-            None if np.array_equal(new, old) else new for new, old in zip(map(plain, given), values)
-        ]
+            return gradients, [
+                None if np.array_equal(new, old) else new for new, old in zip(map(plain, given), values)
+            ]
+
+        return self.run_manual_grad(values, after_f, read)
 
     def held_at(self, values: Sequence[Array]) -> list[Array]:
-        """The arrays that manual_grad can reach after it and `f` have run at `values`."""
-        with self.holding(list(map(_dressed, self.leaves, values))) as args:
-            for function in self.f, self.manual_grad:
-                self.call(function, tree_map(_copied, args))
+        """The arrays that manual_grad can reach after `f` and it have run at `values`."""
+
+        def read(_result: Any, _given: list[Any], args: list[Any]) -> list[Array]:
             return [array.copy() for array in Surroundings({"": self.manual_grad, "args": args}).arrays()]
+
+        return self.run_manual_grad(values, True, read)
+
+    def run_manual_grad(self, values: Sequence[Array], after_f: bool, read: Callable[..., T]) -> T:
+        """`read(result, parameters, args)` runs before the model is put back."""
+
+        def run() -> T:
+            given = list(map(_dressed, self.leaves, values))
+            with self.holding(given) as args:
+                if after_f:
+                    self.call(self.f, tree_map(_copied, args))
+                return read(self.call(self.manual_grad, args), given, args)
+
+        # Under no_grad it may treat a Tensor like an array, but backward() raises.
+        with suppress(RuntimeError), no_grad():
+            return run()
+        return run()
 
     def refuse_unread(self, unread: list[bool], is_constant: bool) -> None:
         """`unread` says which parameters have a gradient of zero at two points. Then the call may be at fault."""

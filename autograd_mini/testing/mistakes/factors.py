@@ -1,5 +1,6 @@
 """Mistakes in one op's own slope: a factor or a sign that is left out, or applied twice."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -54,13 +55,17 @@ def _constant(step: Step) -> float | None:
     return {"multiply": size, "power": size, "divide": 1 / size}.get(step.name)
 
 
+def _constants(steps: Sequence[Step]) -> dict[Step, float]:
+    return {step: constant for step in steps if (constant := _constant(step)) and constant != 1}
+
+
 def _spelled(number: float) -> str:
     whole = round(1 / number)
     return f"1/{whole}" if whole > 1 and np.isclose(whole * number, 1) else f"{number:.6g}"
 
 
 def wrong_constants(steps: Sequence[Step]) -> Iterator[Mistake]:
-    constants = {step: constant for step in steps if (constant := _constant(step)) and constant != 1}
+    constants = _constants(steps)
     for alike in grouped(constants, constants.__getitem__):
         constant = constants[alike[0]]
         for group in groups(alike):
@@ -82,25 +87,25 @@ def wrong_scales(recording: Recording, steps: Sequence[Step], yours: Sequence[Ar
         n for step in steps for operand in step.inputs for n in (*operand.value.shape, operand.value.size)
     }
     counts = sorted(sizes - {0, 1})
-    constants = {step: constant for step in steps if (constant := _constant(step)) and constant != 1}
+    constants = _constants(steps)
     right = packed(recording.gradient({}))
     for group in reversed(grouped(steps, lambda step: step.site)):
         part = right - packed(recording.gradient(dict.fromkeys(group, partial(_times, 0))))
         scale = 1 + part @ (packed(yours) - right) / (part @ part)
-        through, ways = called(group), {}
+        through = called(group)
+        ways: list[tuple[float, str]] = []
         if constant := constants.get(group[0]):
             subject = f"{FACTOR} {_spelled(constant)} from {through}"
-            if constant < 0.5:
-                ways |= {1 / (n * constant): f"{subject} is taken as 1/{n}." for n in counts}
             for step, other in constants.items():
                 if step.sources & group[0].sources and step.index < group[0].index:
                     text = f"{subject} is left out, and so is the {_spelled(other)} from {called([step])}."
-                    ways[1 / (constant * other)] = text
+                    ways.append((1 / (constant * other), text))
+            ways += [(1 / (n * constant), f"{subject} is taken as 1/{n}.") for n in counts if constant < 0.5]
         if not np.allclose(part, right):
-            ways |= {n: f"{FACTOR} 1/{n} is missing from the gradient through {through}." for n in counts}
-            ways |= {1 / n: f"{FACTOR} 1/{n} is extra in the gradient through {through}." for n in counts}
-        for factor, text in ways.items():  # a stray 2 has too many other explanations
-            if factor not in (0.5, 1, 2) and np.isclose(scale, factor, rtol=1e-3, atol=0):
+            ways += [(n, f"{FACTOR} 1/{n} is missing from the gradient through {through}.") for n in counts]
+            ways += [(1 / n, f"{FACTOR} 1/{n} is extra in the gradient through {through}.") for n in counts]
+        for factor, text in ways:  # a stray 2 has too many other explanations
+            if math.isclose(scale, factor, rel_tol=1e-3) and round(factor, 6) not in (0.5, 1, 2):
                 yield Mistake(text, group, partial(_times, factor), group, text)
 
 

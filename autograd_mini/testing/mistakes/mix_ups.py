@@ -6,6 +6,7 @@ There are many such pairs, so they are tried only if none of the usual mistakes 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from ...extend import Kind, dense
 from ..differences import Array
@@ -53,7 +54,12 @@ class MixUps:
 
     def of_factors(self) -> Iterator[Mistake]:
         for position in 0, 1:
-            for group in groups(products_for(self.steps, position), self.recurrent):
+            products = products_for(self.steps, position)
+            # A cell's gates all multiply one state, so one wrong variable spoils them together.
+            sites = grouped([step for step in products if step.is_a(Kind.PRODUCT)], lambda step: step.site)
+            gates = grouped(sites, partial(_last_factor, 1 - position))
+            together = [list(chain(*some)) for some in gates if len(some) > 1]
+            for group in chain(groups(products, self.recurrent), together):
                 for others in self.choices({step: origin(step.inputs[1 - position]) for step in group}):
                     yield wrong_factor(others, position)
 
@@ -65,7 +71,8 @@ class MixUps:
         for group in groups(list(activations), self.recurrent):
             for others in self.choices({step: step for step in group}):
                 step = next(reversed(others))
-                text = f"The slope of {activations[step].curve.name} is evaluated at {_whose(others[step], step)}."
+                curves = " and ".join(dict.fromkeys(activations[step].curve.name for step in others))
+                text = f"The slope of {curves} is evaluated at {_whose(others[step], activations[step].input, step)}."
                 for from_output in True, False:
                     yield slope_mistake(text, list(others), activations, partial(slope, others, from_output))
 
@@ -92,8 +99,12 @@ class MixUps:
                         yield Mistake(text, list(others), partial(change, others, position), group, text)
 
 
-def _whose(other: Step, right: Step) -> str:
-    return named(other) + " of another layer or time step" * (other.site == right.site)
+def _last_factor(position: int, runs: Sequence[Step]) -> Step:
+    return origin(runs[-1].inputs[position])
+
+
+def _whose(other: Step, *rights: Step) -> str:
+    return named(other) + " of another layer or time step" * any(other.site == right.site for right in rights)
 
 
 def extra_slopes(steps: Sequence[Step], activations: Mapping[Step, Activation]) -> Iterator[Mistake]:

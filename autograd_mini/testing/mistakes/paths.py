@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -46,6 +47,19 @@ def lost_paths(steps: Sequence[Step], wrong: Sequence[Step], recurrent: bool) ->
     for group in groups([step for step in steps if step.name == "index" and _repeats(step)]):
         text = f"An index that repeats in {called(group)} counts once. `d[i] += g` does not add up; np.add.at does."
         yield Mistake(text, group, _last_of_repeats, [step.inputs[0] for step in group], PATH)
+
+
+def several_lost_paths(steps: Sequence[Step]) -> Iterator[Mistake]:
+    """A value has many uses, as a recurrent cell's state has, and more than one is missing from its gradient."""
+    edges = [(step, parent) for step in steps for parent in step.parents if parent.op]
+    for to_one in grouped(edges, lambda edge: edge[1].site):
+        uses = grouped(to_one, lambda edge: edge[0].site)
+        for count in range(2, len(uses) if len(uses) <= FEW else 0):
+            for lost in combinations(uses, count):
+                users = " and ".join(called([use[0][0]]) for use in lost)
+                yield _dropped(
+                    f"The paths from {users} back to {named(to_one[0][1])} are dropped.", chain(*lost)
+                )
 
 
 def _dropped(text: str, edges: Iterable[Edge]) -> Mistake:

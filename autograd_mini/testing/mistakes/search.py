@@ -22,7 +22,7 @@ from .factors import (
     wrong_sums,
 )
 from .mix_ups import MixUps, extra_slopes
-from .paths import lost_paths
+from .paths import lost_paths, several_lost_paths
 from .products import (
     flipped_kernels,
     missing_transposes,
@@ -131,6 +131,7 @@ class _Search:
         if len(self.steps) * self.recording.work < BUDGET:
             yield from wrong_scales(self.recording, self.steps, [yours for yours, _ in self.targets])
         if not self.explained:
+            yield from several_lost_paths(self.steps)
             yield from extra_slopes(self.steps, self.activations)
             yield from mix_ups.of_slopes(self.activations)
             yield from mix_ups.of_factors()

@@ -9,7 +9,7 @@ from ... import nn
 from ..differences import Array
 from ..recording import Rule, Shares, Step
 from .activations import RELU, SIGMOID, TANH, Activation, Curve, Softmax
-from .common import Mistake, grouped, groups, nearest
+from .common import VAGUE, Mistake, grouped, groups, nearest
 from .places import named
 
 WrongSlope = Callable[[Activation, Array], Array | float]
@@ -22,11 +22,38 @@ def wrong_slopes(activations: Mapping[Step, Activation]) -> Iterator[Mistake]:
         for steps in groups(alike):
             for text, slope in _variants(curve):
                 yield slope_mistake(f"The slope of {curve.name} {text}.", steps, activations, slope)
-    if len({activation.curve for activation in activations.values()}) > 1:
-        everywhere = list(activations)
-        yield slope_mistake(
-            "The slope of every activation is left out.", everywhere, activations, lambda a, g: 1.0
+    # One line of a backward loop may serve every layer, whatever its activation.
+    curves = dict.fromkeys(activation.curve for activation in activations.values())
+    for text, slope in _ANY_CURVE.items() if len(curves) > 1 else ():
+        mistake = slope_mistake(
+            f"The slope of every activation {text}.", list(activations), activations, slope
         )
+        yield mistake._replace(family=VAGUE)
+    for curve in curves if len(curves) > 1 else ():
+        others = [step for step, activation in activations.items() if activation.curve is not curve]
+        if len({activations[step].curve for step in others}) > 1:
+            text = f"The slope of {curve.name} is used for every activation."
+            yield slope_mistake(text, others, activations, partial(_of_input, curve))
+
+
+LEFT_OUT, TWICE = "is left out", "is applied twice"
+_ANY_CURVE: dict[str, WrongSlope] = {
+    LEFT_OUT: lambda a, g: 1.0,
+    TWICE: lambda a, g: a.slope**2,
+    "is evaluated at its output, where the formula needs its input": lambda a, g: a.curve.slope(
+        a.output.value
+    ),
+    "is evaluated at its input, where the formula needs its output": (
+        lambda a, g: (a.curve.slope_from_output or a.curve.slope)(a.z)
+    ),
+    "is replaced by the activation's own value": lambda a, g: a.output.value,
+    "is evaluated at the incoming gradient, instead of the forward value": lambda a, g: a.curve.slope(g),
+    "has the wrong sign": lambda a, g: -a.slope,
+}
+
+
+def _of_input(other: Curve, activation: Activation, _g: Array) -> Array:
+    return other.slope(activation.z)
 
 
 def _variants(curve: Curve) -> Iterator[tuple[str, WrongSlope]]:
@@ -34,28 +61,18 @@ def _variants(curve: Curve) -> Iterator[tuple[str, WrongSlope]]:
         assert other.slope_from_output
         return other.slope_from_output(activation.output.value)
 
-    def of_input(other: Curve, activation: Activation, _g: Array) -> Array:
-        return other.slope(activation.z)
-
-    always_true = ", or its mask is always true, as `output >= 0` is" if curve is RELU else ""
-    yield f"is left out{always_true}", lambda a, g: 1.0
-    already = ". With a cross-entropy, a − y has the slope in it already" if curve is SIGMOID else ""
-    yield f"is applied twice{already}", lambda a, g: a.slope**2
-    yield (
-        "is evaluated at its output, where the formula needs its input",
-        lambda a, g: curve.slope(a.output.value),
-    )
-    if from_output := curve.slope_from_output:
-        yield "is evaluated at its input, where the formula needs its output", lambda a, g: from_output(a.z)
-    yield "is replaced by the activation's own value", lambda a, g: a.output.value
+    remarks = {
+        (LEFT_OUT, RELU): ", or its mask is always true, as `output >= 0` is",
+        (TWICE, SIGMOID): ". With a cross-entropy, a − y has the slope in it already",
+    }
+    for text, slope in _ANY_CURVE.items():
+        yield text + remarks.get((text, curve), ""), slope
     if curve is not RELU:
         yield "is replaced by the activation of its own output", lambda a, g: curve.function(a.output.value)
-    yield "is evaluated at the incoming gradient, instead of the forward value", lambda a, g: curve.slope(g)
-    yield "has the wrong sign", lambda a, g: -a.slope
     for other in SIGMOID, TANH, RELU:
         if other is not curve:
             text = f"is replaced by the slope of {other.name}"
-            yield text, partial(of_input, other)
+            yield text, partial(_of_input, other)
             if other is not RELU:  # whose slope at a positive output is 1, which is no slope at all
                 yield text, partial(of_output, other)
     if curve is RELU:

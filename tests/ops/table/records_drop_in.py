@@ -53,13 +53,12 @@ def convolution(d, rank, **options):
     return call(*arrays[:: d.one(1, -1)], mode, **d.some(**options))
 
 
-def of_signal(name, draw):
-    beside(scipy.signal, signal, name, draw)
-
-
-of_signal("convolve", lambda d: convolution(d, d.int(1, 3), method=d.one("fft", "direct")))
-of_signal(
-    "convolve2d", lambda d: convolution(d, 2, boundary=d.one("wrap", "symm", "fill"), fillvalue=d.array(()))
+beside(scipy.signal, signal, "convolve", lambda d: convolution(d, d.int(1, 3), method=d.one("fft", "direct")))
+beside(
+    scipy.signal,
+    signal,
+    "convolve2d",
+    lambda d: convolution(d, 2, boundary=d.one("wrap", "symm", "fill"), fillvalue=d.array(())),
 )
 
 
