@@ -1,7 +1,8 @@
 """The body of a loop or branch as a program: capturing it, running it again, and asking what depends on what."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -25,6 +26,21 @@ from ..trace import Traced, evaluate
 
 DETACH = Op("detach", Kind.ELEMENTWISE, lambda x: x)
 """It has no rule, so it marks where a body was under `no_grad` or `stop_gradient`."""
+
+
+SLOPE_OF = "∂"
+"""Starts the name of a cotangent, which goes on with the name of its value."""
+
+
+class Reader(Protocol):
+    """Whoever is tracing in order to print."""
+
+    for_equations: bool
+
+    def read_names(self) -> None: ...
+
+
+READER: ContextVar[Reader | None] = ContextVar("autograd_mini.reader", default=None)
 
 
 class KnowsItsShapes(Op):
@@ -91,6 +107,8 @@ class Capture(Scope, Substitution):
         self.steps.append(Var.like(self, out, op, [n or self.var(v) for v, n in zip(values, nodes)], kwargs))
         if current_context().paused > self.started and self.steps[-1].dtype.kind in "fc":
             self.steps.append(Var.like(self, out, DETACH, self.steps[-1:]))
+        if reader := READER.get():
+            reader.read_names()
         return wrap(out, self.steps[-1])
 
     def reveal(self, tensor: Value, what: str) -> None:
@@ -187,7 +205,15 @@ def values_in(body: Program, inputs: Sequence[Value]) -> dict[Var, Value]:
         out = apply(step.op, *(values.get(arg, arg.value) for arg in step.args), **step.kwargs)
         # A batch has no Python numbers, and what it has instead may have widened the result.
         values[step] = out if step.weak or out.dtype == step.dtype else cast(out, step.dtype)
+    for var, copy in copies(values).items() if READER.get() else ():
+        copy.name = copy.name or var.name
     return values
+
+
+def copies(values: dict[Var, Value]) -> dict[Var, Var]:
+    """For each variable of a body that was run again while another was being captured, its variable in that one."""
+    nodes = {var: part._node for var, value in values.items() for part in layers_of(value)[-1:]}
+    return {var: node for var, node in nodes.items() if isinstance(node.layer, Capture)}
 
 
 def replay(body: Program, *inputs: Value) -> list[Value]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...array.layers import layers_of
 from ...core.op import Kind, Value
 from ...core.tensor import apply
 from ...ops.basic import broadcast_to
@@ -15,8 +14,11 @@ from ...ops.several import bundled, parts
 from ...ops.shapes import with_batch
 from ..program import Program, Var
 from .bodies import (
+    READER,
+    SLOPE_OF,
     blank,
     capture,
+    copies,
     downstream,
     example,
     replay_on_a_batch,
@@ -95,6 +97,8 @@ class Reversal:
     def __init__(self, loop: Loop, wanted: list[int], gs: Sequence[Value], args: Sequence[Value]) -> None:
         body, count = loop.body, loop.carries
         self.loop, self.given = loop, {i: split(g) for i, g in enumerate(gs) if g is not None}
+        # Equations read best with no masks, and with nothing computed twice.
+        self.is_textbook = bool((reader := READER.get()) and reader.for_equations)
         active = downstream(body, wanted, count, slopes=True)
         self.given = {i: g for i, g in self.given.items() if i < count or body.outputs[i] in active}
         involved = active & upstream(body, self.given, count)
@@ -132,7 +136,13 @@ class Reversal:
             back, _ = capture(self._trip_back, examples)
         carries, columns, shared = loop.split(back.inputs[: len(inputs)])
         own = back.inputs[len(inputs) :]
-        stored = {self.copies[var]: var for var in _dear_steps(loop)} | dict(zip(carries, loop.body.inputs))
+        for i, total in zip(self.carried, own):
+            name = loop.body.inputs[i].name
+            total.name = SLOPE_OF + (name or loop.body.outputs[i].name or "carry") if i < loop.carries else "total"
+        stored = {
+            self.copies[var]: var for var in _worth_storing(loop, self.is_textbook) if var in self.copies
+        }
+        stored |= dict(zip(carries, loop.body.inputs))
         back = back._replace(steps=[step for step in back.steps if step not in stored]).pruned()
         read = {*back.outputs, *(arg for step in back.steps for arg in step.args)}
         self.history = {copy: var for copy, var in stored.items() if copy in read}
@@ -149,7 +159,9 @@ class Reversal:
         gs: list[Value] = [None] * len(body.outputs)
         for i in self.carried:
             if i < count:
-                gs[i] = Selected(totals[i], masks[i]) if i in self.masked else totals[i]
+                gs[i] = (
+                    Selected(totals[i], masks[i]) if i in self.masked and not self.is_textbook else totals[i]
+                )
         for i in self.seeded:
             gs[i] = next(stream) if self.given[i][1] is None else Selected(next(stream), next(stream))
         found = {}
@@ -162,7 +174,7 @@ class Reversal:
 
     def _trip(self, *inputs: Value) -> list[Value]:
         values = values_in(self.loop.body, inputs)
-        self.copies = {var: layers_of(value)[-1]._node for var, value in values.items() if layers_of(value)}
+        self.copies = copies(values)
         return [values.get(out, out.value) for out in self.loop.body.outputs]
 
     def shares(self, outputs: Sequence[Value]) -> list[Value]:
@@ -175,13 +187,13 @@ class Reversal:
         return shares
 
 
-def _dear_steps(loop: Loop) -> list[Var]:
+def _worth_storing(loop: Loop, everything: bool) -> list[Var]:
     """The steps that it would take a large product to compute again, but for views, which are free."""
     varying, dear = downstream(loop.body, range(loop.carries + loop.columns), 0), {}
     for step in filter(varying.__contains__, loop.body.steps):
         assert step.op
-        is_product = step.op.kind in (Kind.PRODUCT, Kind.MATRIX)
-        if any(arg in dear for arg in step.args) or (is_product and _multiplications(step) > WORTH_STORING):
+        is_large = step.op.kind in (Kind.PRODUCT, Kind.MATRIX) and _multiplications(step) > WORTH_STORING
+        if everything or is_large or any(arg in dear for arg in step.args):
             dear[step] = step.op.kind is not Kind.REARRANGEMENT and step.dtype.kind in "fc"
     return [step for step, is_stored in dear.items() if is_stored]
 

@@ -19,7 +19,7 @@ from ..program import Program, Var
 from .bodies import blank, capture, example
 from .branches import Cond, opaque
 from .scans import Scan
-from .whiles import While
+from .whiles import COUNTER, While
 
 Values = Sequence[Value]
 
@@ -64,6 +64,7 @@ def while_loop(
         return [cast(test(new), np.dtype(bool)), trips + 1, *new]
 
     program, (_, zero, *carry), shared = _settled(body, [np.True_, np.int64(0), *carry], [], users)
+    program.inputs[0].name, program.inputs[COUNTER].name = "again", "trips"
     goes_on = cast(test(list(map(opaque, carry))), np.dtype(bool))
     return parts(apply(While(program, 2 + len(carry)), held(goes_on), zero, *carry, *shared))[2:]
 

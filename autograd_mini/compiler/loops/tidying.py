@@ -18,6 +18,7 @@ from .bodies import DETACH, blank, capture, upstream
 from .branches import Cond
 from .loop import Control, Loop
 from .scans import Scan
+from .whiles import Rewind
 
 T = TypeVar("T")
 Simplify = Callable[[Program], Program]
@@ -37,10 +38,14 @@ def tidied(program: Program, simplify: Simplify, keep: Collection[str]) -> Progr
             if step not in needed:
                 continue
             used = [part for part in parts[step] if part in needed]
+            step.args = tuple(_cast(arg, arg.dtype, before) if arg.weak else arg for arg in step.args)
             _drop_unread(step, used)
-            step.op = step.op.changed(bodies=[simplify(_flattened(body, keep)) for body in step.op.bodies])
+            fixed = _same_on_every_trip(step.op, step.args) if isinstance(step.op, Loop) else {}
+            numbers = {var: arg for var, arg in fixed.items() if arg.value is not None and not arg.shape}
+            bodies = [simplify(_flattened(body, keep, numbers)) for body in step.op.bodies]
+            step.op = step.op.changed(bodies=bodies)
             if isinstance(step.op, Loop):
-                before = _hoisted(step, step.op)
+                before += _hoisted(step, step.op)
             _drop_unread(step, used)
         for new in (step, *reversed(before)):
             steps.append(new)
@@ -74,15 +79,14 @@ def _drop_unread(step: Var, used: list[Var]) -> None:
     op, indices = step.op, {part.kwargs["index"] for part in used}
     assert isinstance(op, Control)
     if isinstance(op, Loop):
-        indices |= {0} if op.length is None else set()
-        needed = upstream(op.body, indices, op.carries)
-        carries = [i for i in range(op.carries) if i in indices or op.body.inputs[i] in needed]
-        indices.update(carries)
-        places = [i for i, var in enumerate(op.body.inputs) if i in carries or var in needed]
-        columns = sum(op.carries <= i < op.carries + op.columns for i in places)
-        body = _with_outputs(op.body, indices)._replace(inputs=_pick(op.body.inputs, places))
-        step.op = op.changed(bodies=[body], carries=len(carries), columns=columns)
-        step.args = tuple(_pick(step.args, places))
+        step.op, args = _narrowed(op, step.args, indices)
+    elif isinstance(op, Rewind):
+        (forth, back), (trips, own, start, shared) = op.loops, op.split(step.args)
+        history: list[Any] = list(range(forth.carries, len(forth.body.outputs)))
+        back, args = _narrowed(back, [*start, *history, *shared], indices)
+        start, history, shared = back.split(args)
+        forth, own = _narrowed(forth, own, set(history))
+        step.op, args = Rewind(forth, back, op.places), [trips, *own, *start, *shared]
     elif isinstance(op, Cond):
         bodies, args = [], [step.args[0]]
         for branch, body in enumerate(op.bodies):
@@ -90,12 +94,21 @@ def _drop_unread(step: Var, used: list[Var]) -> None:
             places = [i for i, var in enumerate(body.inputs) if var in needed]
             bodies.append(_with_outputs(body, indices)._replace(inputs=_pick(body.inputs, places)))
             args += _pick(step.args[op.places(branch)], places)
-        step.op, step.args = op.changed(bodies=bodies), tuple(args)
-    else:
-        return
-    order = sorted(indices)
+        step.op = op.changed(bodies=bodies)
+    step.args, order = tuple(args), sorted(indices)
     for part in used:
         part.kwargs = {"index": order.index(part.kwargs["index"]), "count": len(order)}
+
+
+def _narrowed(loop: Loop, args: Sequence[T], outputs: set[int]) -> tuple[Loop, list[T]]:
+    """The loop and arguments that give only these `outputs`, to which it adds the carries that they need."""
+    outputs |= {0} if loop.length is None else set()
+    needed = upstream(loop.body, outputs, loop.carries)
+    outputs.update(i for i in range(loop.carries) if loop.body.inputs[i] in needed)
+    places = [i for i, var in enumerate(loop.body.inputs) if var in needed or (i < loop.carries and i in outputs)]
+    carries, columns, _ = (len(set(group) & set(places)) for group in loop.split(range(len(args))))
+    body = _with_outputs(loop.body, outputs)._replace(inputs=_pick(loop.body.inputs, places))
+    return loop.changed(bodies=[body], carries=carries, columns=columns), _pick(args, places)
 
 
 def _with_outputs(body: Program, indices: Iterable[int]) -> Program:
@@ -106,11 +119,11 @@ def _pick(items: Sequence[T], places: Iterable[int]) -> list[T]:
     return [items[i] for i in places]
 
 
-def _flattened(body: Program, keep: Collection[str]) -> Program:
+def _flattened(body: Program, keep: Collection[str], constants: dict[Var, Var]) -> Program:
     """Derivatives are done with, so composite ops can give way to their parts, and Python's numbers to NumPy's."""
     steps: list[Var] = []
     inputs = [Var(var.layer, var.shape, var.dtype) for var in body.inputs]
-    new = dict(zip(body.inputs, inputs))
+    new = dict(zip(body.inputs, inputs)) | constants
     for step in body.steps:
         assert step.op
         op, args = step.op, [new.get(arg, arg) for arg in step.args]
@@ -147,15 +160,18 @@ def inlined(f: Function, args: Sequence[Var], steps: list[Var], keep: Collection
     return [given.get(out, out) for out in program.outputs]
 
 
+def _same_on_every_trip(loop: Loop, args: Sequence[Var]) -> dict[Var, Var]:
+    """Inputs of the body, each with its value outside. A column may repeat one row, as the cotangent of a sum does."""
+    _, columns, shared = loop.split(list(zip(loop.body.inputs, args)))
+    rows = {var: arg.args[0] for var, arg in columns if arg.op is BROADCAST_TO and not arg.args[0].weak}
+    return dict(shared) | {var: row for var, row in rows.items() if row.shape == var.shape}
+
+
 def _hoisted(step: Var, loop: Loop) -> list[Var]:
     """Take out the steps that give the same on every trip, and return them. Their results become shared values."""
-    carries, columns, shared = loop.split(list(zip(loop.body.inputs, step.args)))
-    for var, arg in list(columns):
-        if arg.op is BROADCAST_TO and arg.args[0].shape == var.shape:  # as the cotangent of a sum is
-            columns.remove((var, arg))
-            shared.append((var, arg.args[0]))
-    inside, before = list[Var](), list[Var]()
-    outer = {var: _cast(arg, arg.dtype, before) if arg.weak else arg for var, arg in shared}
+    outer, inside, before = _same_on_every_trip(loop, step.args), [], []
+    carries, columns, _ = loop.split(list(zip(loop.body.inputs, step.args)))
+    columns = [(var, arg) for var, arg in columns if var not in outer]
     for inner in loop.body.steps:
         if _may_move(inner) and all(arg in outer or arg.value is not None for arg in inner.args):
             args = [outer.get(arg, arg) for arg in inner.args]

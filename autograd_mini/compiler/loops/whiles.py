@@ -15,7 +15,7 @@ from ...ops.shapes import aligned, with_batch
 from ..program import Program
 from .bodies import capture, downstream, example, replay, replay_on_a_batch, shares_of, zeros
 from .branches import only_where
-from .loop import LIKELY_TRIPS, Compiler, Control, Loop
+from .loop import LIKELY_TRIPS, Compiler, Control, Loop, T
 from .scans import Reversal, Scan, batched_loop, examples_for
 
 COUNTER = 1
@@ -31,7 +31,8 @@ class While(Loop):
         if not reversal.places:
             return []
         rewind = Rewind(reversal.forth, reversal.back, reversal.carried)
-        return reversal.shares(parts(apply(rewind, parts(bundle)[COUNTER], *args, *reversal.start)))
+        trips, shared = parts(bundle)[COUNTER], args[self.carries :]
+        return reversal.shares(parts(apply(rewind, trips, *args, *reversal.start, *shared)))
 
     def on_a_batch(self, size: int, batched: list[bool], *args: Value) -> Value:
         sources = [i for i, flag in enumerate(batched) if flag]
@@ -59,30 +60,36 @@ class While(Loop):
 class Rewind(Control):
     """Runs `forth` and then `back`, for as many trips as its first argument says. Their history never leaves it.
 
-    The arguments of `forth` follow, and then the carries of `back`, which it returns. Those begin with the
-    cotangents of the arguments of `forth` at `places`.
+    The arguments of `forth` follow, and then those of `back` but for its columns, which are the history. It returns
+    the carries of `back`, which begin with the cotangents of the arguments of `forth` at `places`.
     """
 
     trips = LIKELY_TRIPS
 
-    def __init__(self, forth: Scan, back: Scan, places: list[int]) -> None:
+    def __init__(self, forth: Loop, back: Loop, places: list[int]) -> None:
         self._loops, self.places = (forth, back), places
         super().__init__("rewind", [forth.body, back.body])
 
     @property
-    def loops(self) -> list[Scan]:
+    def loops(self) -> list[Loop]:
         return [loop.changed(bodies=[body]) for loop, body in zip(self._loops, self.bodies)]
 
     def blanks(self) -> list[Value]:
         return self._loops[1].blanks()
 
+    def split(self, args: Sequence[T]) -> tuple[T, list[T], list[T], list[T]]:
+        """The number of trips, the arguments of `forth`, and the carries and the shared values of `back`."""
+        middle = 1 + len(self.bodies[0].inputs)
+        end = middle + self._loops[1].carries
+        return args[0], list(args[1:middle]), list(args[middle:end]), list(args[end:])
+
     def driven(self, compiler: Compiler) -> Function:
         forth, back = (loop.driven(compiler) for loop in self.loops)
-        carries, count = self._loops[0].carries, len(self.bodies[0].inputs)
 
-        def run(trips: Value, *args: Value) -> Value:
-            history = forth(*args[:count], length=int(trips))[carries:]
-            return back(*args[count:], *history, *args[carries:count], length=int(trips))
+        def run(*args: Value) -> Value:
+            trips, own, start, shared = self.split(args)
+            history = forth(*own, length=int(trips))[self._loops[0].carries :]
+            return back(*start, *history, *shared, length=int(trips))
 
         return run
 

@@ -196,7 +196,8 @@ class Writer:
 
     def _rewind(self, op: Rewind, args: list[str], results: list[str]) -> None:
         forth, back = op.loops
-        count, trips = len(forth.body.inputs), self._let(f"load i64, ptr {args[0]}")
+        counter, own, start, shared = op.split(args)
+        trips = self._let(f"load i64, ptr {counter}")
         sizes = [-(-_bytes(var) // 8) * 8 for var in forth.body.outputs[forth.carries :]]
         block = self._let(runtime.linked(f"call ptr $PyMem_RawMalloc(i64 {self._times(trips, sum(sizes))})"))
         has_room, run, fail, after = (
@@ -209,9 +210,8 @@ class Writer:
         self._label(run)
         history = [self._offset(block, self._times(trips, sum(sizes[:i]))) for i in range(len(sizes))]
         unread = [self._room(_bytes(var)) for var in forth.body.inputs[: forth.carries]]
-        own, start = args[1 : 1 + count], args[1 + count :]
         self._loop(forth, own, unread + history, trips)
-        self._loop(back, [*start, *history, *own[forth.carries :]], results, trips)
+        self._loop(back, [*start, *history, *shared], results, trips)
         self.lines += [runtime.linked(f"call void $PyMem_RawFree(ptr {block})"), f"br label {after}"]
         self._label(after)
 

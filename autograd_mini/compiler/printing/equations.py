@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from ...core.op import OPS, Kind
-from ...ops.basic import BROADCAST_TO, DIVIDE, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, SUM, TRANSPOSE
+from ...ops.basic import DIVIDE, MATMUL, MULTIPLY, SUM, TRANSPOSE
 from ...ops.elementwise import CAST
 from ...ops.shapes import RESHAPE
 from ...ops.softmax import CHECK_RANGE, ONE_HOT, SOFTMAX
 from ...transforms.custom import UserOp
+from ..loops.loop import Control
 from ..program import Var
-from .listing import Listing, is_view
+from .listing import Listing
 from .naming import distinct
 from .notation import Term, split, tidy
-from .steps import COMPARISONS, Steps, turns_a_vector
-from .textbook.labels import NONZERO
+from .recurrences import Recurrences
+from .steps import COMPARISONS, Steps, is_slight
 from .textbook.mode import ROUGHLY
 
 MAX_COUNTS = 50
@@ -48,7 +49,7 @@ class Equations:
         }
         self.forward = set(listing.program._replace(outputs=[self.cost, *listing.conditions]).pruned().steps)
         lines = listing.lines(
-            lambda var: var is self.cost or var.op in (SOFTMAX, ONE_HOT, ROUGHLY), _is_slight
+            lambda var: var is self.cost or var.op in (SOFTMAX, ONE_HOT, ROUGHLY), is_slight
         )
         used = self.forward.union(*(step.args for step in steps))
         lines = [var for var in lines if var in used]  # a finished gradient needs no symbol
@@ -60,7 +61,7 @@ class Equations:
         }
         if self.cost.op:
             listing.chosen.setdefault(self.cost, "C")
-        taken: set[str] = set()
+        self.taken = taken = set[str]()
         self.names = listing.names(self.leaves + [v for v in lines if v not in self.deltas], tidy, taken)
         self.names |= distinct(self._delta_names(), taken)
         self.cost_name = self.names[self.cost] if self.cost.op else distinct({0: "C"}, taken)[0]
@@ -79,7 +80,7 @@ class Equations:
         }
 
     def rows(self, latex: bool, spaced: bool = False) -> Iterator[Row]:
-        page = _Page(self, latex, spaced)
+        page = Page(self, latex, spaced)
         given = list(map(page.given, self.leaves))
         for start in range(0, len(given), 4):
             yield "" if start else "Given", "", f",{page.space}".join(given[start : start + 4]), ""
@@ -87,10 +88,15 @@ class Equations:
         backward: list[Equation] = []
         left_to_show = dict(reversed(self.gradients.items()))
         for step in self.listing.program.steps:
-            page.write(step)
+            page.recurrences.is_backward = step not in self.forward
+            (forward if step in self.forward else backward).extend(page.visit(step))
             if step in self.lines:
                 owner = self.deltas.get(step)
-                left = f"{page.slope(owner)} = {page.symbols[step]}" if owner else page.symbols[step]
+                left = (
+                    f"{page.slope(page.symbols[owner])} = {page.symbols[step]}"
+                    if owner
+                    else page.symbols[step]
+                )
                 (forward if step in self.forward else backward).append(page.equation(left, step))
                 page.abbreviate(step)
                 if owner and left_to_show.get(owner) is step:
@@ -99,15 +105,15 @@ class Equations:
                 forward.append(page.condition(step, self.listing.conditions[step]))
         if not self.cost.op:
             forward.append(page.equation(page.cost, self.cost))
-        backward += [page.equation(page.slope(x), g) for x, g in left_to_show.items()]
+        backward += [page.equation(page.slope(page.symbols[x]), g) for x, g in left_to_show.items()]
         numbers = itertools.count(1)
         for heading, equations in (("Forward", forward), ("Backward", backward)):
             yield heading, "", "", ""
             for equation in equations:
-                yield f"({next(numbers)})", *equation
+                yield f"({next(numbers)})" if equation[0] else "", *equation
 
 
-class _Page:
+class Page:
     """The equations in one script. Each is written twice: in general, and for targets that sum to 1."""
 
     def __init__(self, equations: Equations, latex: bool, spaced: bool) -> None:
@@ -117,9 +123,9 @@ class _Page:
         self.cost = self.general.symbol(equations.cost_name)
         self.space = r"\ " if latex else " "
         self.assumed: dict[Var, list[Var]] = {}  # the sums that a step's brief form has taken to be 1
+        self.recurrences = Recurrences(self, equations.taken)
 
-    def slope(self, x: Var) -> str:
-        symbol = self.symbols[x]
+    def slope(self, symbol: str) -> str:
         return (
             rf"\dfrac{{\partial {self.cost}}}{{\partial {symbol}}}"
             if self.latex
@@ -136,7 +142,18 @@ class _Page:
             meaning = " = " + math.entries(np.asarray(listing.examples.get(var, var.value)))
         return f"{self.symbols[var]}{meaning}{self.space}({math.shape(var.shape)})"
 
-    def write(self, step: Var) -> None:
+    def visit(self, step: Var) -> Iterator[Equation]:
+        """Work out how `step` is written. Only a loop or a branch has equations of its own."""
+        if isinstance(step.op, Control):
+            yield from self.recurrences.equations(step, step.op)
+        elif results := self.recurrences.results.get(step.args[0]):
+            self.define(step, results[step.kwargs["index"]])
+        elif _shows_nothing(step):
+            self.define(step, self.general.term(step.args[0]))
+        else:
+            self._write(step)
+
+    def _write(self, step: Var) -> None:
         self.general.terms[step], self.brief.terms[step] = self.general.step(step), self.brief.step(step)
         assumed = [one for arg in step.args for one in self.assumed.get(arg, ())]
         for one, rest in (step.args, step.args[::-1]) if step.op is MULTIPLY else ():
@@ -146,7 +163,10 @@ class _Page:
         self.assumed[step] = list(dict.fromkeys(assumed))
 
     def abbreviate(self, var: Var) -> None:
-        self.general.terms[var] = self.brief.terms[var] = Term(self.symbols[var])
+        self.define(var, Term(self.symbols[var]))
+
+    def define(self, var: Var, term: Term) -> None:
+        self.general.terms[var] = self.brief.terms[var] = term
         self.assumed[var] = []
 
     def equation(self, left: str, var: Var) -> Equation:
@@ -176,20 +196,6 @@ class _Page:
         )
 
 
-def _is_slight(step: Var) -> bool:
-    """Whether `step` reads better written out than under a name of its own."""
-    assert step.op
-    by_a_number = any(not arg.shape and not arg.op for arg in step.args)
-    if step.weak and sum(arg.op is not None for arg in step.args) <= 1:
-        return True
-    if step.op in (MULTIPLY, DIVIDE) or step.op.symbol in COMPARISONS:
-        return by_a_number and (step.op is not DIVIDE or step.args[1].value is not None)
-    is_complement = step.op is SUBTRACT and not step.args[0].shape and step.args[0].value == 1
-    return (
-        is_complement or is_view(step) or turns_a_vector(step) or step.op in (NEGATIVE, BROADCAST_TO, NONZERO)
-    )
-
-
 def _counts(forward: set[Var]) -> list[int]:
     """The numbers that a mean might divide by, smallest first."""
     divisors = [step.args[1] for step in forward if step.op is DIVIDE]
@@ -214,6 +220,14 @@ def _sums_to_one(step: Var, listing: Listing) -> bool:
     return bool(np.all(abs(np.sum(data if given is x else data.T, step.kwargs["axis"]) - 1) < 1e-6))
 
 
+def _shows_nothing(step: Var) -> bool:
+    """Whether mathematics has no sign for `step`."""
+    loses_nothing = step.op is CAST and np.can_cast(step.args[0].dtype, step.dtype, "same_kind")
+    return (
+        loses_nothing or step.op is CHECK_RANGE or (step.op is RESHAPE and step.size == 1 and not step.shape)
+    )
+
+
 def _tidy_up(listing: Listing) -> None:
     """Drop the steps that mathematics has no sign for, and put each slope before the error that it scales."""
     for var, value in listing.seen.constants.items():
@@ -225,12 +239,7 @@ def _tidy_up(listing: Listing) -> None:
         x, y = step.args[0], step.args[-1]
         if step.op and step.weak and step.op.kind is Kind.OPAQUE and not isinstance(step.op, UserOp):
             step.op = OPS[getattr(np, step.op.name)]  # Python's arithmetic is written as NumPy's is
-        loses_nothing = step.op is CAST and np.can_cast(x.dtype, step.dtype, "same_kind")
-        if (
-            loses_nothing
-            or step.op is CHECK_RANGE
-            or (step.op is RESHAPE and step.size == 1 and not step.shape)
-        ):
+        if _shows_nothing(step):
             same[step] = x
         elif step.op is MULTIPLY and step.shape and x in linear and y not in linear:
             step.args = y, x

@@ -20,9 +20,11 @@ from ...ops.indexing import INDEX
 from ...transforms.trees import flatten, paths
 from ..arguments import FORMS, as_arrays
 from ..calls import TracedCall
+from ..loops.loop import Control
+from ..loops.tidying import tidied
 from ..program import Program, Var
 from ..signatures import is_traced, normalised
-from ..simplify import simplify
+from ..simplify import Builder, simplify
 from ..trace import Trace
 from .naming import Observer, distinct
 from .textbook.mode import KEPT_WHOLE, Textbook
@@ -88,13 +90,12 @@ class Listing:
         constants = self._name_constants(program)
         before = [*program.inputs, *constants, *program.steps]
         # Asking for every variable as an output tells what has become of each.
-        program = simplify(
-            program._replace(outputs=program.outputs + before),
-            move_scales=not as_textbook,
-            signed_zeros=False,
-        )
+        builder = Builder(move_scales=not as_textbook, signed_zeros=False)
+        program = builder.run(program._replace(outputs=program.outputs + before))
         after = dict(zip(before, program.outputs[count:]))
-        self.program = program._replace(outputs=program.outputs[:count]).pruned()
+        keep = call.trace.keep
+        simplify_body = partial(simplify, move_scales=not as_textbook, signed_zeros=False, keep=keep)
+        self.program = tidied(program._replace(outputs=program.outputs[:count]).pruned(), simplify_body, keep)
         self.results = self.program.outputs[: len(outputs)]
         self.conditions = dict(zip(self.program.outputs[len(outputs) :], conditions.values()))
         """The values that Python was told. The program holds only where they come out the same."""
@@ -104,7 +105,7 @@ class Listing:
         pairs = [(after[g], after[x]) for g, x in seen.cotangents.values() if g in after and x in after]
         merged = Counter(after.get(x) for _, x in seen.cotangents.values())  # these have only a part each
         pairs = [(g, x) for g, x in pairs if merged[x] == 1 and x.op]
-        layers = [(g, x) for g, x in pairs if g.shape and _is_product(x)]
+        layers = [(g, x) for g, x in pairs if g.shape and is_product(x)]
         pairs = layers + [(after[g], x) for g, x in seen.gradients(outputs)] + pairs
         forward = {after[var] for var in before if var not in seen.backward_steps}
         self.owner = {g: x for g, x in reversed(pairs) if g not in forward and g.op}
@@ -167,18 +168,23 @@ class Listing:
         used = [*(arg for step in self.program.steps for arg in step.args), *self.program.outputs]
         return list(dict.fromkeys([*self.paths, *(var for var in used if not var.op)]))
 
-    def lines(self, required: Callable[[Var], bool], slight: Callable[[Var], bool]) -> list[Var]:
+    def lines(
+        self, required: Callable[[Var], bool], slight: Callable[[Var], bool], body: Program | None = None
+    ) -> list[Var]:
         """The steps that get a line. The others are written out where they are used, slight ones even twice."""
-        uses = Counter(arg for step in self.program.steps for arg in step.args) + Counter(
-            self.program.outputs
-        )
+        program = body or self.program
+        uses = Counter(arg for step in program.steps for arg in step.args) + Counter(program.outputs)
+        steps = [
+            step for step in program.steps if not isinstance(step.op, Control)
+        ]  # these name their outputs
         owners: set[Var] = set()
         for _ in range(2):  # once a cotangent has a line, its value needs one too
             ops: Counter[Var] = Counter()
             depth: Counter[Var] = Counter()
             lines = []
-            for step in self.program.steps:
-                ops[step] = (not slight(step)) + sum(ops[arg] for arg in step.args)
+            for step in steps:
+                is_named = isinstance(step.args[0].op, Control)
+                ops[step] = (not slight(step) and not is_named) + sum(ops[arg] for arg in step.args)
                 depth[step] = 1 + max(depth[arg] for arg in step.args)
                 wanted = (
                     uses[step] > 1 or step in self.errors or step in owners or ops[step] > MAX_OPS_IN_A_LINE
@@ -207,11 +213,11 @@ class Listing:
                 wish = [key for key in path if isinstance(key, str)][-1]
             elif (
                 not wish
-                and (_is_product(var) or var.op in ACTIVATIONS)
+                and (is_product(var) or var.op in ACTIVATIONS)
                 and var.shape
                 and self.hinted.get(var) != "p"
             ):
-                wish = product if _is_product(var) else "h"
+                wish = product if is_product(var) else "h"
                 numbered.add(var)
             wishes[var] = clean(wish or self.hinted.get(var) or ("t" if var.op else "c"))
         return plain | distinct(wishes, taken, numbered)
@@ -222,7 +228,7 @@ def is_view(step: Var) -> bool:
     return (step.op is TRANSPOSE and step.ndim == 2) or (step.op is INDEX and not step.args[1:])
 
 
-def _is_product(var: Var) -> bool:
+def is_product(var: Var) -> bool:
     """Whether `var` is a product, perhaps plus a bias."""
     parts = var.args if var.op is ADD else [var]
     return any(part.op and part.op.kind is Kind.PRODUCT for part in parts)

@@ -23,6 +23,7 @@ from ...ops.indexing import SCATTER, Scattered
 from ...ops.selection import Selected
 from ...ops.several import Bundle
 from ...transforms.trees import flatten
+from ..loops.bodies import READER, Capture
 from ..program import Var
 from ..trace import active_trace
 
@@ -64,7 +65,8 @@ class Observer(list[Var], Mode):
         self.may_be_revealed: dict[Var, Value] = {}
 
     def run(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-        trace = active_trace()
+        self.trace = trace = active_trace()
+        READER.set(self)  # the trace runs in a context of its own
         trace.steps, trace.reveal = self, functools.partial(self._reveal, trace.reveal)
         for leaf in flatten((args, kwargs))[0]:
             self._allow(leaf)
@@ -111,7 +113,7 @@ class Observer(list[Var], Mode):
             ours = package in (PACKAGE, "numpy") and not code.co_filename.startswith("<doctest")
             if code.co_name == "forward":  # a layer's parameters go by their attributes
                 for name, value in getattr(frame.f_locals.get("self"), "__dict__", {}).items():
-                    if state := active_trace().states.get(id(value)):
+                    if state := self.trace.states.get(id(value)):
                         self.hinted.setdefault(state.initial._node, name)
             gives_hints = module.startswith("ops.") and module not in ("ops.indexing", "ops.subscripts")
             if ours and (self.for_equations or not gives_hints):
@@ -127,10 +129,12 @@ class Observer(list[Var], Mode):
                     self.arrays.setdefault(id(value), (name, value))
                 elif isinstance(value, Tensor) and name[0] != "_" and (var := traced(self._stand_in(value))):
                     (self.hinted if ours else self.chosen).setdefault(var, name)
+                    if isinstance(var.layer, Capture) and not ours:  # so that it follows the body
+                        var.name = var.name or name
         self.frames = frames
 
     def _stand_in(self, tensor: Tensor) -> Value:
-        state = active_trace().states.get(id(tensor))
+        state = self.trace.states.get(id(tensor))
         return state.initial if state else tensor
 
     def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:

@@ -42,7 +42,7 @@ _ESCAPES = {c: "\\" + c for c in "_{}$%#& "} | {"\\": r"\backslash ", "^": r"{\w
 
 _ASCII = str.maketrans(
     {letter: name for name, letter in GREEK.items()}
-    | dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹ᵢⱼₖₗₘₙ−⊙·×∂∧∨", [*"0123456789", *(f"_{i}" for i in "ijklmn"), *"-**xd&|"]))
+    | dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹ᵢⱼₖₗₘₙₜₛᵣₚ−⊙·×∂∧∨", [*"0123456789", *(f"_{i}" for i in "ijklmntsrp"), *"-**xd&|"]))
     | {
         "ᵀ": "^T",
         "Σ": "sum",

@@ -19,7 +19,9 @@ from ...ops.shapes import CONCATENATE, RESHAPE
 from ...ops.softmax import CHECK_RANGE
 from ...transforms.custom import UserOp
 from ...transforms.trees import LEAF, Structure, flatten, paths
-from ..program import Var
+from ..loops.loop import Control
+from ..program import Program, Var
+from .blocks import Blocks
 from .listing import Listing, bind, is_view, subscript
 from .literals import Preamble, identifier, number, sequence
 from .naming import distinct
@@ -78,16 +80,16 @@ def source(f: Function, /, *args: Any, **kwargs: Any) -> str:
         return grad_x
     <BLANKLINE>
     """
-    return Source(_Writer(f, args, kwargs).module())
+    return Source(Writer(f, args, kwargs).module())
 
 
-class _Writer:
+class Writer:
     def __init__(self, f: Function, args: Any, kwargs: Any) -> None:
         self.listing = listing = Listing(f, args, kwargs)
         given, structure = flatten(bind(f, args, kwargs).arguments)
         self.given = dict(zip(paths(structure), given))
         self.parameters = listing.bound.signature.parameters
-        taken = {"np", "complex", "bytes", "slice", "range"}
+        taken = {"np", "complex", "bytes", "slice", "range", "reversed"}
         self.title = distinct({0: identifier(getattr(f, "__name__", "f").replace("<lambda>", "f"))}, taken)[0]
         taken |= {*self.parameters, *dir(builtins)}
         self.roots = {name: name for name in self.parameters}
@@ -116,9 +118,10 @@ class _Writer:
                 f"grad_{self.names[owner]}" if owner in named and owner in self.names else "grad"
             )
         self.names |= distinct({var: self.names[var] for var in gradients}, taken)
-        self.preamble = Preamble(taken)
+        self.preamble, self.taken = Preamble(taken), taken
         self.literal = self.preamble.literal
         self.texts = {var: (self.names[var], ATOM) for var in self.leaves}
+        self.blocks = Blocks(self)
 
     def module(self) -> str:
         listing = self.listing
@@ -127,24 +130,42 @@ class _Writer:
             for var in self.leaves
             if var not in listing.paths
         ]
-        body, lines = list(self.entry()), set(self.lines)
-        body += [self.assertion(var) for var in listing.conditions if not var.op]
-        for step in listing.program.steps:
-            if step.op is CHECK_RANGE:
-                index = self.text(step.args[0], ATOM)
-                body.append(f"assert np.all(({index} >= 0) & ({index} < {step.kwargs['size']}))")
-            if step in lines:
-                first, *rest = self.statements(step)
-                dtype = "" if step.dtype == float else f" {step.dtype.name}"
-                body += [f"{first}  # {step.shape or 'scalar'}{dtype}", *rest]
-            self.texts[step] = (self.names[step], ATOM) if step in lines else self.expression(step)
-            if step in listing.conditions:
-                body.append(self.assertion(step))
+        body = [*self.entry(), *(self.assertion(var) for var in listing.conditions if not var.op)]
+        body += self.steps(listing.program.steps, set(self.lines))
         result = self.packed(listing.call.out_structure, self.results())
         body.append(f"return {result}")
         function = "\n    ".join([f"def {self.title}{self.signature()}:", *body])
         head = "\n\n".join(filter(None, ["\n".join(sorted(self.preamble.imports)), "\n".join(constants)]))
         return "\n\n\n".join([head, *self.preamble.helpers, function]) + "\n"
+
+    def steps(self, steps: list[Var], lines: set[Var]) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step.op, Control):
+                yield from self.blocks.statements(step, step.op)
+                continue
+            if step.op is CHECK_RANGE:
+                index = self.text(step.args[0], ATOM)
+                yield f"assert np.all(({index} >= 0) & ({index} < {step.kwargs['size']}))"
+            if step in lines:
+                first, *rest = self.statements(step)
+                dtype = "" if step.dtype == float else f" {step.dtype.name}"
+                yield from [f"{first}  # {step.shape or 'scalar'}{dtype}", *rest]
+            self.texts[step] = (self.names[step], ATOM) if step in lines else self.expression(step)
+            if step in self.listing.conditions:
+                yield self.assertion(step)
+
+    def body(self, body: Program, inputs: list[str]) -> Iterator[str]:
+        """The statements of a loop's body or a branch, given the text of each input."""
+        self.texts |= {var: (text, ATOM) for var, text in zip(body.inputs, inputs)}
+        lines = self.listing.lines(lambda var: var.op in STATEMENTS or bool(var.name), _is_slight, body)
+        self.names |= {var: self.blocks.name(var, NOUNS.get(var.op, "t")) for var in lines}
+        return self.steps(body.steps, set(lines))
+
+    def fresh(self, wish: str) -> str:
+        return distinct({0: wish}, self.taken)[0]
+
+    def atom(self, var: Var) -> str:
+        return self.text(var, ATOM)
 
     def assertion(self, var: Var) -> str:
         """That `var` is what it was when Python branched on it, or indexed with it."""
@@ -204,6 +225,7 @@ class _Writer:
             while base.op in VIEWS:
                 base = base.args[0]
             shared = not base.op or base in returned or (base.op is BROADCAST_TO and not _is_full(base))
+            shared = shared or base.args[0] in self.blocks.results  # a carry may still be what it started as
             yield f"{self.text(var, ATOM)}.copy()" if shared and var.shape else self.text(var)
             returned.add(base)
 
@@ -250,6 +272,8 @@ class _Writer:
     def expression(self, step: Var) -> tuple[str, int]:
         assert step.op
         op, args = step.op, step.args
+        if args[0] in self.blocks.results:
+            return self.blocks.results[args[0]][step.kwargs["index"]], ATOM
         if op is MULTIPLY and args[0].shape and not args[1].shape and not args[1].op:
             args = args[::-1]
         # Beside an array of its own dtype, a NumPy scalar acts like a Python number.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.op import OPS, Kind, Op
+from ...core.op import OPS, Kind, Op, Shape
 from ...ops.basic import ADD, BROADCAST_TO, DIVIDE, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, SUM, TRANSPOSE
 from ...ops.elementwise import KEEP, POWER, WHERE
 from ...ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
@@ -16,7 +16,7 @@ from ...ops.signals import CONVOLVE
 from ...ops.softmax import ONE_HOT, SOFTMAX
 from ...ops.ufuncs import AT_LEAST, AT_MOST
 from ..program import Var
-from .listing import subscript
+from .listing import is_view, subscript
 from .notation import ADDITION, ATOM, EDGE, ENTRYWISE, PRODUCT, QUOTIENT, RAISED, Notation, Term
 from .textbook.images import CORRELATE, FULL_CONVOLUTION
 from .textbook.labels import NONZERO
@@ -53,6 +53,20 @@ def turns_a_vector(step: Var) -> bool:
     return step.op in (RESHAPE, INDEX) and whole and is_vector
 
 
+def is_slight(step: Var) -> bool:
+    """Whether `step` reads better written out than under a name of its own."""
+    assert step.op
+    by_a_number = any(not arg.shape and not arg.op for arg in step.args)
+    if step.weak and sum(arg.op is not None for arg in step.args) <= 1:
+        return True
+    if step.op in (MULTIPLY, DIVIDE) or step.op.symbol in COMPARISONS:
+        return by_a_number and (step.op is not DIVIDE or step.args[1].value is not None)
+    is_complement = step.op is SUBTRACT and not step.args[0].shape and step.args[0].value == 1
+    return (
+        is_complement or is_view(step) or turns_a_vector(step) or step.op in (NEGATIVE, BROADCAST_TO, NONZERO)
+    )
+
+
 class Steps(Notation):
     def operand(self, x: Var, step: Var) -> Term:
         """A vector that is broadcast lies along the rows."""
@@ -72,6 +86,9 @@ class Steps(Notation):
 
     def call(self, name: str, *arguments: str) -> Term:
         return Term(self.apart(name + self.grouped(", ".join(arguments))))
+
+    def zeros(self, shape: Shape) -> Term:
+        return self.call(self.word("zeros"), self.shape(shape))
 
     def key(self, key: Any, indices: Any) -> str:
         if indices and all(index.op is NONZERO for index in indices):
@@ -185,7 +202,7 @@ class Steps(Notation):
         if step.op is RESHAPE or step.args[0].shape:
             return self.call(self.word(TITLES.get(step.op, "reshape")), self.show(a), self.shape(step.shape))
         if a.is_number and not a.factor:
-            return self.call(self.word("zeros"), self.shape(step.shape))
+            return self.zeros(step.shape)
         return self.scaled(a, self.call(self.word("ones"), self.shape(step.shape)))
 
     def _index(self, step: Var, a: Term, *_indices: Term) -> Term:
