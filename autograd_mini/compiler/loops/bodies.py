@@ -107,7 +107,7 @@ class Capture(Scope, Substitution):
         self.steps.append(Var.like(self, out, op, [n or self.var(v) for v, n in zip(values, nodes)], kwargs))
         if current_context().paused > self.started and self.steps[-1].dtype.kind in "fc":
             self.steps.append(Var.like(self, out, DETACH, self.steps[-1:]))
-        if reader := READER.get():
+        if (reader := READER.get()) is not None:
             reader.read_names()
         return wrap(out, self.steps[-1])
 
@@ -205,7 +205,7 @@ def values_in(body: Program, inputs: Sequence[Value]) -> dict[Var, Value]:
         out = apply(step.op, *(values.get(arg, arg.value) for arg in step.args), **step.kwargs)
         # A batch has no Python numbers, and what it has instead may have widened the result.
         values[step] = out if step.weak or out.dtype == step.dtype else cast(out, step.dtype)
-    for var, copy in copies(values).items() if READER.get() else ():
+    for var, copy in copies(values).items() if READER.get() is not None else ():
         copy.name = copy.name or var.name
     return values
 

@@ -98,7 +98,7 @@ class Reversal:
         body, count = loop.body, loop.carries
         self.loop, self.given = loop, {i: split(g) for i, g in enumerate(gs) if g is not None}
         # Equations read best with no masks, and with nothing computed twice.
-        self.is_textbook = bool((reader := READER.get()) and reader.for_equations)
+        self.is_textbook = (reader := READER.get()) is not None and reader.for_equations
         active = downstream(body, wanted, count, slopes=True)
         self.given = {i: g for i, g in self.given.items() if i < count or body.outputs[i] in active}
         involved = active & upstream(body, self.given, count)
@@ -138,7 +138,9 @@ class Reversal:
         own = back.inputs[len(inputs) :]
         for i, total in zip(self.carried, own):
             name = loop.body.inputs[i].name
-            total.name = SLOPE_OF + (name or loop.body.outputs[i].name or "carry") if i < loop.carries else "total"
+            total.name = (
+                SLOPE_OF + (name or loop.body.outputs[i].name or "carry") if i < loop.carries else "total"
+            )
         stored = {
             self.copies[var]: var for var in _worth_storing(loop, self.is_textbook) if var in self.copies
         }

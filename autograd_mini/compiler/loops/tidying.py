@@ -105,7 +105,9 @@ def _narrowed(loop: Loop, args: Sequence[T], outputs: set[int]) -> tuple[Loop, l
     outputs |= {0} if loop.length is None else set()
     needed = upstream(loop.body, outputs, loop.carries)
     outputs.update(i for i in range(loop.carries) if loop.body.inputs[i] in needed)
-    places = [i for i, var in enumerate(loop.body.inputs) if var in needed or (i < loop.carries and i in outputs)]
+    places = [
+        i for i, var in enumerate(loop.body.inputs) if var in needed or (i < loop.carries and i in outputs)
+    ]
     carries, columns, _ = (len(set(group) & set(places)) for group in loop.split(range(len(args))))
     body = _with_outputs(loop.body, outputs)._replace(inputs=_pick(loop.body.inputs, places))
     return loop.changed(bodies=[body], carries=carries, columns=columns), _pick(args, places)
@@ -141,7 +143,7 @@ def _flattened(body: Program, keep: Collection[str], constants: dict[Var, Var]) 
             new[step] = Var(step.layer, step.shape, step.dtype, op, args, step.kwargs)
             steps.append(new[step])
     for old, var in new.items():
-        var.name = var.name or old.name
+        var.name = var.name or (old.name if var.value is None else None)
     return Program(inputs, steps, [new.get(out, out) for out in body.outputs])
 
 

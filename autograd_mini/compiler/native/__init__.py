@@ -6,7 +6,7 @@ stages     large kernels are cut into chunks, for threads and caches
 memory     intermediates get their places in one arena
 kernels    each distinct kernel becomes LLVM assembly (tiles, maths, assembly)
 linking    machine code and NumPy calls become one function (machine, runtime)
-control    a `scan`, `while_loop` or `cond` becomes one LLVM function around its body's kernels (small_matrices)
+control    a `scan`, `while_loop` or `cond` becomes one LLVM function around its body's kernels (spelled_out)
 """
 
 from collections.abc import Sequence

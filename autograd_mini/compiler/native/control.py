@@ -26,7 +26,7 @@ from .formulas import supported
 from .fusion import Kernel, fuse
 from .lowering import Lowering
 from .machine import Library
-from .small_matrices import written_out
+from .spelled_out import spelled_out
 
 SMALL = 512
 """Bytes up to which a buffer is on the stack."""
@@ -219,7 +219,7 @@ class Writer:
 
     def _body(self, body: Program, inputs: list[str], outputs: list[str]) -> float:
         """Write one run of `body`. Returns the cycles that it takes, without the loops in it."""
-        lowered = _BodyLowering(written_out(body))
+        lowered = _BodyLowering(spelled_out(body))
         steps = fuse(lowered.planner.work)
         cycles = sum(step.cycles for step in steps if isinstance(step, Kernel))
         if cycles > WORTH_THREADS:

@@ -100,6 +100,23 @@ def square(step: Var, args: list[Expr]) -> Expr:
     return _op("multiply", x, x)
 
 
+def floor_divide(step: Var, args: list[Expr]) -> Expr | None:
+    return _op("floor_divide", *_promoted(step, args)) if step.dtype.kind == "i" else None
+
+
+def remainder(step: Var, args: list[Expr]) -> Expr | None:
+    """It has the divisor's sign."""
+    a, b = _promoted(step, args)
+    if step.dtype.kind == "i":
+        rest = _op("subtract", a, _op("multiply", b, _op("floor_divide", a, b)))
+        return _select(_test("equal", b, 0), b, rest)
+    if (left := libm("fmod")(step, args)) is None:
+        return None
+    differs = _op("xor", _test("less", left, 0), _test("less", b, 0))
+    signed = _select(differs, _op("add", left, b), left)
+    return _select(_test("equal", left, 0), _op("multiply", _op("sign", b), 0), signed)
+
+
 def reciprocal(x: Expr) -> Expr:
     return _op("divide", literal(1, x.dtype), x)
 

@@ -379,6 +379,8 @@ FORMS: dict[Op, Callable[..., Expr | None]] = {
     OPS[np.minimum]: formulas.arithmetic("minimum", on_bools="and"),
     **{OPS[f]: formulas.arithmetic(f.__name__) for f in (np.subtract, np.negative, np.absolute)},
     OPS[np.square]: formulas.square,
+    OPS[np.floor_divide]: formulas.floor_divide,
+    OPS[np.remainder]: formulas.remainder,
     OPS[np.power]: formulas.power,
     OPS[np.reciprocal]: formulas.on_floats(formulas.reciprocal),
     OPS[np.logaddexp]: formulas.on_floats(formulas.logaddexp),

@@ -152,12 +152,22 @@ def _sign(x: Val) -> Val:
     return zero.unless(x.test("gt", 0), 1).unless(x.test("lt", 0), -1)
 
 
+def _floor_divide(a: Val, b: Val) -> Val:
+    """Of signed integers. The processor would trap on a divisor of 0, and on the least integer over −1."""
+    is_zero, negates = b.test("eq", 0), b.test("eq", -1)
+    divisor = b.unless(is_zero | negates, 1)
+    quotient, rest = a.binary("sdiv", divisor), a.binary("srem", divisor)
+    was_rounded_up = rest.test("ne", 0) & rest.binary("xor", divisor).test("lt", 0)
+    return (quotient - was_rounded_up.to(a.dtype)).unless(negates, -a).unless(is_zero, 0)
+
+
 OPERATIONS: dict[str, Callable[..., Val]] = {
     "add": Val.__add__,
     "running": Val.__add__,
     "subtract": Val.__sub__,
     "multiply": Val.__mul__,
     "divide": Val.__truediv__,
+    "floor_divide": _floor_divide,
     "negative": Val.__neg__,
     "and": Val.__and__,
     "or": Val.__or__,

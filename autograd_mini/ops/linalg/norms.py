@@ -35,12 +35,11 @@ def _euclidean_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) ->
     return kinked(share, x, restored(y, x.shape, axis))
 
 
-_euclidean = reducer(
-    magnitude(
-        Op("norm", Kind.REDUCTION, _root_of_squares, (_euclidean_vjp,)),
-        lambda g, _y, x, axis, keepdims: conjugate(x) * restored(g, x.shape, axis),
-    )
+NORM = magnitude(
+    Op("norm", Kind.REDUCTION, _root_of_squares, (_euclidean_vjp,)),
+    lambda g, _y, x, axis, keepdims: conjugate(x) * restored(g, x.shape, axis),
 )
+_euclidean = reducer(NORM)
 
 
 def _power(x: Value, p: float) -> Value:

@@ -1,48 +1,72 @@
-"""Linear algebra on small matrices, written out entry by entry, so that a loop need not leave machine code for it.
+"""Ops that have no kernel, spelled out in ops that have, so that a loop need not leave machine code for them.
 
 A matrix that is singular, or not positive definite, raises the flag for a bad index. NumPy then runs the loop.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ...core.op import Value
+from ...core.op import Function, Kind, Value
 from ...core.tensor import apply
+from ...ops.axes import laid_along
+from ...ops.indexing import ASSIGN
 from ...ops.linalg.determinants import COFACTORS, DET, SLOGDET
 from ...ops.linalg.factors import CHOLESKY
 from ...ops.linalg.inverses import INV, SOLVE
+from ...ops.linalg.norms import NORM
 from ...ops.softmax import CHECK_RANGE
 from ..loops.tidying import inlined
 from ..program import Program, Var
 from ..simplify import simplify
 
 MAX_ROWS = 6
+MAX_WRITES = 16
 
 
-def written_out(body: Program) -> Program:
+def spelled_out(body: Program) -> Program:
     steps: list[Var] = []
     new: dict[Var, Var] = {}
     bundles: dict[Var, list[Var]] = {}
     for step in body.steps:
         args = [new.get(arg, arg) for arg in step.args]
-        is_small = step.op in _FORMS and 0 < args[0].shape[-1] <= MAX_ROWS
-        if is_small and all(
-            arg.dtype == args[0].dtype and arg.dtype.char in "fd" and arg.size for arg in args
-        ):
-            bundles[step] = inlined(lambda *xs, s=step: _FORMS[s.op](*xs, **s.kwargs), args, steps)
+        if step.op and _is_worth_it(step) and (form := _FORMS.get(step.op.forward)):
+            bundles[step] = inlined(functools.partial(form, **step.kwargs), args, steps)
             new[step] = bundles[step][0]
         elif step.args[0] in bundles and step.args[0].op is SLOGDET:
             new[step] = bundles[step.args[0]][step.kwargs["index"]]
         else:
             new[step] = Var(step.layer, step.shape, step.dtype, step.op, args, step.kwargs, step.weak)
             steps.append(new[step])
-    return (
-        simplify(Program(body.inputs, steps, [new.get(out, out) for out in body.outputs]))
-        if bundles
-        else body
-    )
+    if not bundles:
+        return body
+    return simplify(Program(body.inputs, steps, [new.get(out, out) for out in body.outputs]))
+
+
+def _is_worth_it(step: Var) -> bool:
+    x = step.args[0]
+    if step.op is ASSIGN:
+        return step.kwargs["key"] is None and 0 < step.args[1].size <= MAX_WRITES
+    if step.op and step.op.kind is Kind.MATRIX:
+        return x.shape[-1] <= MAX_ROWS and all(
+            a.size and a.dtype == x.dtype in (np.float32, float) for a in step.args
+        )
+    return x.size > 0 and x.dtype.kind != "c"
+
+
+def _assign(x: Value, values: Value, places: Value, key: None) -> list[Value]:
+    for value, place in zip(np.broadcast_to(values, places.shape), places):
+        x = np.where(np.arange(len(x)) == place, value, x)
+    return [x]
+
+
+def _position(extreme: Function, x: Value, axis: int, keepdims: bool = False) -> list[Value]:
+    """The first of equals, or the first NaN, which has made the extreme NaN too."""
+    n = x.shape[axis]
+    is_found = (x == extreme(x, axis, keepdims=True)) | (x != x)
+    return [np.min(np.where(is_found, laid_along(np.arange(n), axis, x.ndim), n), axis, keepdims=keepdims)]
 
 
 def _unless(is_bad: Value, x: Value) -> Value:
@@ -118,11 +142,15 @@ def _cholesky(a: Value, upper: bool) -> list[Value]:
     return [lower.mT if upper else lower]
 
 
-_FORMS: dict[object, Callable[..., list[Value]]] = {
-    SOLVE: _solve,
-    INV: _inv,
-    DET: _det,
-    SLOGDET: _slogdet,
-    COFACTORS: _cofactors,
-    CHOLESKY: _cholesky,
+_FORMS: dict[Function, Callable[..., list[Value]]] = {
+    SOLVE.forward: _solve,
+    INV.forward: _inv,
+    DET.forward: _det,
+    SLOGDET.forward: _slogdet,
+    COFACTORS.forward: _cofactors,
+    CHOLESKY.forward: _cholesky,
+    NORM.forward: lambda x, **options: [NORM.forward(x, **options)],
+    ASSIGN.forward: _assign,
+    np.argmax: functools.partial(_position, np.max),
+    np.argmin: functools.partial(_position, np.min),
 }
