@@ -57,7 +57,7 @@ def scan(
         for t in range(length)[:: -1 if reverse else 1]:
             carry, y = trip(list(map(_private, carry)), [column[t] for column in columns])
             rows.append(list(map(_private, y)))
-        ys = [np.stack(column) for column in zip(*(rows[::-1] if reverse else rows))]
+        ys = [np.stack([fitted(y, ys[-1]) for y in ys][:: -1 if reverse else 1]) for ys in zip(*rows)]
     return unflatten(structure, map(_finished, carry)), unflatten(y_structures[0], ys)
 
 
