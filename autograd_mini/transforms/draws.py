@@ -63,7 +63,7 @@ def is_unseeded(frame: FrameType) -> bool:
     return code is random.SystemRandom.getrandbits.__code__ or code is random.SystemRandom.random.__code__
 
 
-def profiled(hook: Hook, function: Callable[[], T]) -> T:
+def profiled(hook: Hook | None, function: Callable[[], T]) -> T:
     """Call `function`, and have Python tell `hook` of each call that it makes."""
     previous: Any = sys.getprofile()
     try:

@@ -1,9 +1,7 @@
 """From the user's functions to ops. Each function is traced once, or again if a carry has to change its type."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -14,11 +12,10 @@ from ...core.op import Function, Value
 from ...core.tensor import apply
 from ...ops.elementwise import CAST, cast
 from ...ops.several import parts
-from ...transforms.draws import profiled, without_draws
+from ...transforms.draws import without_draws
 from ...transforms.loops import described, matching, subscripts
 from ...transforms.trees import Structure, flatten, tree_map, unflatten
-from ..guards import Guards
-from ..origins import Obstacle
+from ..guards.bodies import without_effects
 from ..program import Program, Var
 from .bodies import blank, capture, example
 from .branches import Cond, opaque
@@ -102,35 +99,7 @@ def cond(pred: Value, functions: list[Function], operands: tuple[Any, ...]) -> A
 
 
 def _captured(f: Function, examples: Values, users: list[Function]) -> tuple[Program, list[Value]]:
-    """One run stands for any number, so the functions of the `users` must do nothing but compute."""
-    run = functools.partial(without_draws, lambda: capture(f, examples), users, _DRAWS)
-    hook = sys.getprofile()
-    if not isinstance(getattr(hook, "__self__", None), Guards):  # only `jit` looks for side effects
-        return run()
-    for _ in range(2):  # the first run may only have filled a cache
-        guards = _InnerGuards(hook)
-        result = profiled(None, functools.partial(guards.watch, run, users))
-        if not (effect := guards.effect()):
-            return result
-    raise RuntimeError(
-        f"Under jit, a loop's body or a branch is traced once, but at line {effect.line} it {effect.cause}. "
-        "Put what changes in the carry, and pass in what it reads as xs."
-    )
-
-
-class _InnerGuards(Guards):
-    """Watches one function, and keeps the guards of the function around it informed."""
-
-    def __init__(self, outer: Any) -> None:
-        super().__init__()
-        self.outer = outer
-
-    def _notice(self, frame: FrameType, event: str, function: Any) -> None:
-        self.outer(frame, event, function)
-        super()._notice(frame, event, function)
-
-    def effect(self) -> Obstacle | None:
-        return None if self._is_full else self.obstacle or self.change
+    return without_effects(lambda: without_draws(lambda: capture(f, examples), users, _DRAWS), users)
 
 
 def _settled(

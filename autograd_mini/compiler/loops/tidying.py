@@ -1,17 +1,20 @@
 """Simplifying loops: running each once, dropping what nothing reads, and moving out what need not be in them."""
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ...core.op import Function, Kind
-from ...ops.basic import BROADCAST_TO
+from ...core.op import Function, Kind, Shape, Value
+from ...core.tensor import apply
+from ...ops.basic import ADD, BROADCAST_TO
 from ...ops.declare import Composite
 from ...ops.elementwise import CAST
-from ...ops.indexing import ASSIGN, INDEX, SCATTER
+from ...ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
 from ...ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE
+from ...ops.shapes import aligned
 from ...ops.softmax import CHECK_RANGE
 from ..program import CHECK, Program, Var
 from .bodies import DETACH, blank, capture, upstream
@@ -46,6 +49,9 @@ def tidied(program: Program, simplify: Simplify, keep: Collection[str]) -> Progr
             step.op = step.op.changed(bodies=bodies)
             if isinstance(step.op, Loop):
                 before += _hoisted(step, step.op)
+                totals, after = list(used), _scattered_afterwards(step, used)
+                steps += reversed(after)
+                needed.update(arg for part in totals for arg in part.args)
             _drop_unread(step, used)
         for new in (step, *reversed(before)):
             steps.append(new)
@@ -83,9 +89,9 @@ def _drop_unread(step: Var, used: list[Var]) -> None:
     elif isinstance(op, Rewind):
         (forth, back), (trips, own, start, shared) = op.loops, op.split(step.args)
         history: list[Any] = list(range(forth.carries, len(forth.body.outputs)))
-        back, args = _narrowed(back, [*start, *history, *shared], indices)
-        start, history, shared = back.split(args)
-        forth, own = _narrowed(forth, own, set(history))
+        back, kept = _narrowed(back, [*start, *history, *shared], indices)
+        start, read, shared = back.split(kept)
+        forth, own = _narrowed(forth, own, {i for i in history if i in read})
         step.op, args = Rewind(forth, back, op.places), [trips, *own, *start, *shared]
     elif isinstance(op, Cond):
         bodies, args = [], [step.args[0]]
@@ -164,7 +170,8 @@ def inlined(f: Function, args: Sequence[Var], steps: list[Var], keep: Collection
 
 def _same_on_every_trip(loop: Loop, args: Sequence[Var]) -> dict[Var, Var]:
     """Inputs of the body, each with its value outside. A column may repeat one row, as the cotangent of a sum does."""
-    _, columns, shared = loop.split(list(zip(loop.body.inputs, args)))
+    carries, columns, shared = loop.split(list(zip(loop.body.inputs, args)))
+    shared += [(var, arg) for (var, arg), out in zip(carries, loop.body.outputs) if out is var]
     rows = {var: arg.args[0] for var, arg in columns if arg.op is BROADCAST_TO and not arg.args[0].weak}
     return dict(shared) | {var: row for var, row in rows.items() if row.shape == var.shape}
 
@@ -173,6 +180,7 @@ def _hoisted(step: Var, loop: Loop) -> list[Var]:
     """Take out the steps that give the same on every trip, and return them. Their results become shared values."""
     outer, inside, before = _same_on_every_trip(loop, step.args), [], []
     carries, columns, _ = loop.split(list(zip(loop.body.inputs, step.args)))
+    carries = [(Var(var.layer, var.shape, var.dtype) if var in outer else var, arg) for var, arg in carries]
     columns = [(var, arg) for var, arg in columns if var not in outer]
     for inner in loop.body.steps:
         if _may_move(inner) and all(arg in outer or arg.value is not None for arg in inner.args):
@@ -186,6 +194,51 @@ def _hoisted(step: Var, loop: Loop) -> list[Var]:
     body = Program([var for var, _ in pairs], inside, loop.body.outputs)
     step.op, step.args = loop.changed(bodies=[body], columns=len(columns)), tuple(arg for _, arg in pairs)
     return before
+
+
+def _scattered_afterwards(step: Var, used: list[Var]) -> list[Var]:
+    """The derivative of `a[i]` would add all of `a` to a total on each trip. Stack the pieces, and scatter once.
+
+    Returns the steps that do so. The part of the loop that was the total adds it to what it began as.
+    """
+    loop, after = step.op, list[Var]()
+    if not isinstance(loop, Scan):
+        return after
+    terms, outputs = terms_of_sums(loop), list(loop.body.outputs)
+    for part in list(used):
+        term = terms.get(place := part.kwargs["index"])
+        if not term or term.op is not SCATTER or term.size <= max(64, 4 * sum(arg.size for arg in term.args)):
+            continue
+        stacks = [
+            Var(arg.layer, (loop.trips, *arg.shape), arg.dtype, PART, [step], {"index": index})
+            for index, arg in enumerate(term.args, len(outputs))
+        ]
+        outputs += term.args
+        after += stacks
+        used[:] = [other for other in used if other is not part] + stacks
+        (total,) = inlined(functools.partial(_scatter_all, **term.kwargs), stacks, after)
+        part.op, part.args, part.kwargs = ADD, (step.args[place], total), {}
+    step.op = loop.changed(bodies=[loop.body._replace(outputs=outputs)])
+    return after
+
+
+def _scatter_all(*stacks: Value, keys: object, shape: Shape) -> list[Value]:
+    args = []
+    for values, _, indices in pieces_of(stacks, keys):
+        ndim = max([index.ndim - 1 for index in indices], default=0)
+        args += [values if indices else values.sum(0, values.dtype), *(aligned(i, ndim) for i in indices)]
+    return [apply(SCATTER, *args, keys=keys, shape=shape)]
+
+
+def terms_of_sums(loop: Loop) -> dict[int, Var]:
+    """The carries that are only running totals, each with what a trip adds to it."""
+    body = loop.body
+    uses = Counter(arg for step in body.steps for arg in step.args) + Counter(body.outputs)
+    return {
+        place: out.args[out.args[0] is var]
+        for place, (var, out) in enumerate(zip(body.inputs[: loop.carries], body.outputs))
+        if out.op is ADD and var in out.args and uses[var] == uses[out] == 1
+    }
 
 
 def _may_move(step: Var) -> bool:

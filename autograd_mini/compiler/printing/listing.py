@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -101,6 +101,9 @@ class Listing:
         """The values that Python was told. The program holds only where they come out the same."""
         self.chosen = {after[v]: name for v, name in reversed(seen.chosen.items()) if v in after}
         self.chosen |= {var: str(var.name) for var in after.values() if var.name}
+        self.in_bodies = dict.fromkeys(_constants_in_bodies(self.program))
+        arrays_named = {_content(x): name for name, x in seen.arrays.values() if self.in_bodies}
+        self.chosen |= {v: name for v in self.in_bodies if (name := arrays_named.get(_content(v.value)))}
         self.hinted = {after[v]: name for v, name in reversed(seen.hinted.items()) if v in after}
         pairs = [(after[g], after[x]) for g, x in seen.cotangents.values() if g in after and x in after]
         merged = Counter(after.get(x) for _, x in seen.cotangents.values())  # these have only a part each
@@ -166,7 +169,7 @@ class Listing:
     def leaves(self) -> list[Var]:
         """The arguments, then the captured Tensors and the constants that are used."""
         used = [*(arg for step in self.program.steps for arg in step.args), *self.program.outputs]
-        return list(dict.fromkeys([*self.paths, *(var for var in used if not var.op)]))
+        return list(dict.fromkeys([*self.paths, *(var for var in used if not var.op), *self.in_bodies]))
 
     def lines(
         self, required: Callable[[Var], bool], slight: Callable[[Var], bool], body: Program | None = None
@@ -221,6 +224,13 @@ class Listing:
                 numbered.add(var)
             wishes[var] = clean(wish or self.hinted.get(var) or ("t" if var.op else "c"))
         return plain | distinct(wishes, taken, numbered)
+
+
+def _constants_in_bodies(program: Program) -> Iterator[Var]:
+    for body in (body for step in program.steps if isinstance(step.op, Control) for body in step.op.bodies):
+        used = [*(arg for step in body.steps for arg in step.args), *body.outputs]
+        yield from (var for var in used if var.value is not None and var.shape)
+        yield from _constants_in_bodies(body)
 
 
 def is_view(step: Var) -> bool:

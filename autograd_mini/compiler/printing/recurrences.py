@@ -1,14 +1,13 @@
 """Loops and branches for `explain`. A loop is written once, for a trip t that counts from 1."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...core.op import Kind
-from ...ops.basic import ADD
 from ..loops.bodies import SLOPE_OF
 from ..loops.branches import Cond
 from ..loops.loop import Control, Loop
+from ..loops.tidying import terms_of_sums
 from ..loops.whiles import Rewind
 from ..program import Program, Var
 from .listing import is_product
@@ -53,7 +52,7 @@ class Recurrences:
         before, after, first, last = (
             (t, f"{t}−1", length, "0") if loop.reverse else (f"{t}−1", t, "0", length)
         )
-        terms, inputs, outputs = _terms_of_sums(loop), [], []
+        terms, inputs, outputs = terms_of_sums(loop), [], []
         for place, (var, out, start) in enumerate(zip(body.inputs, body.outputs, starts)):
             symbol = "" if place in terms else self._carry(var, out)
             inputs.append(self._at(symbol, before))
@@ -130,17 +129,6 @@ class Recurrences:
 
     def _remark(self, word: str, *rest: str) -> "Equation":
         return "", self.math.word(word) + "".join(rest), ""
-
-
-def _terms_of_sums(loop: Loop) -> dict[int, Var]:
-    """The carries that are only running totals, each with what a trip adds to it."""
-    body = loop.body
-    uses = Counter(arg for step in body.steps for arg in step.args) + Counter(body.outputs)
-    return {
-        place: out.args[out.args[0] is var]
-        for place, (var, out) in enumerate(zip(body.inputs[: loop.carries], body.outputs))
-        if out.op is ADD and var in out.args and uses[var] == uses[out] == 1
-    }
 
 
 def _errors(body: Program) -> set[Var]:
