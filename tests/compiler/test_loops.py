@@ -352,12 +352,8 @@ def test_a_changed_variable_in_a_body_is_noticed(jit):
     assert f(1.0) == 9
 
 
-def test_a_long_python_loop_is_pointed_to_scan_once(monkeypatch):
-    monkeypatch.setattr("autograd_mini.compiler.jit.SLOW_TO_COMPILE", 10)
-    f = ag.jit(lambda x: sum(x), backend="numpy")
-    with pytest.warns(UserWarning, match="ag.scan"):
-        f(np.ones(20))
-    assert f(np.ones(30)) == 30
+def test_a_long_loop_on_constants_alone(jit):
+    assert jit(lambda x: x * ag.while_loop(lambda i: i < 5000, lambda i: i + 1, 0))(2.0) == 10_000
 
 
 def test_reading_rows_by_index_costs_only_those_rows(jit):

@@ -1,7 +1,7 @@
 """Loops and branches for `explain`. A loop is written once, for a trip t that counts from 1."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.op import Kind
 from ..loops.bodies import SLOPE_OF
@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 _SUBSCRIPTS = str.maketrans("tsrp", "ₜₛᵣₚ")
 TRIPS = "tsrp"
 """The letters that count trips, from the outermost loop inwards."""
+
+
+class Output(NamedTuple):
+    """A result of a body, with its symbol and the left side of its equation."""
+
+    var: Var
+    symbol: Term
+    left: str
 
 
 class Recurrences:
@@ -43,36 +51,31 @@ class Recurrences:
             results += [Term(self._symbol(out.name or "y")) for out in op.bodies[0].outputs]
             for branch, body in enumerate(op.bodies):
                 yield self._remark("otherwise") if branch else self._remark("if ", self.math.show(args[0]))
-                yield from self._body(body, args[op.places(branch)], list(zip(body.outputs, results)), "")
+                outputs = [Output(out, symbol, symbol.body) for out, symbol in zip(body.outputs, results)]
+                yield from self._body(body, args[op.places(branch)], outputs, "")
             yield self._remark("end")
 
     def _loop(self, loop: Loop, args: list[Term], length: str, results: list[Term]) -> Iterator["Equation"]:
         math, body, t = self.math, loop.body, TRIPS[self.depth % len(TRIPS)]
         starts, columns, shared = loop.split(args)
-        before, after, first, last = (
-            (t, f"{t}−1", length, "0") if loop.reverse else (f"{t}−1", t, "0", length)
-        )
+        before, after = (t, f"{t}−1") if loop.reverse else (f"{t}−1", t)
+        first, last = (length, "0") if loop.reverse else ("0", length)
         terms, inputs, outputs = terms_of_sums(loop), [], []
         for place, (var, out, start) in enumerate(zip(body.inputs, body.outputs, starts)):
             symbol = "" if place in terms else self._carry(var, out)
             inputs.append(self._at(symbol, before))
             results.append(self._at(symbol, last))
             if symbol:
-                outputs.append((out, self._at(symbol, after)))
-                yield (
-                    self._left(var, self._at(symbol, first), first),
-                    f"= {math.show(start)}",
-                    math.shape(var.shape),
-                )
+                outputs.append(Output(out, self._at(symbol, after), self._left(var, symbol, after)))
+                yield self._left(var, symbol, first), f"= {math.show(start)}", math.shape(var.shape)
         inputs += [self.rows.get(x) or self._at(math.show(x, RAISED), t) for x in columns] + shared
         order = f"{length}, …, 1" if loop.reverse else f"1, …, {length}"
         test = [math.word(", while "), math.show(inputs[0])] if loop.length is None else []
         yield self._remark("for ", math.signs(f"{t} = {order}"), *test)
         stacked = body.outputs[loop.carries :]
-        shown = body._replace(outputs=[*(out for out, _ in outputs), *terms.values(), *stacked]).pruned()
-        slopes = {out: var for var, out in zip(body.inputs[: loop.carries], body.outputs)}
+        shown = body._replace(outputs=[*(out.var for out in outputs), *terms.values(), *stacked]).pruned()
         self.depth += 1
-        yield from self._body(shown, inputs, outputs, t, stacked, slopes)
+        yield from self._body(shown, inputs, outputs, t, stacked)
         self.depth -= 1
         yield self._remark("end")
         sign = rf"\sum_{{{t}}}" if math.latex else f"Σ{t.translate(_SUBSCRIPTS)}"
@@ -87,28 +90,29 @@ class Recurrences:
         self,
         body: Program,
         inputs: Sequence[Term],
-        outputs: list[tuple[Var, Term]],
+        outputs: list[Output],
         t: str,
         stacked: Sequence[Var] = (),
-        carries: dict[Var, Var] | None = None,
     ) -> Iterator["Equation"]:
-        """`outputs` have their symbols already, and `carries` says which input each of them replaces."""
-        page, symbols, carries = self.page, dict(reversed(outputs)), carries or {}
+        page, named = self.page, {out.var: out for out in reversed(outputs)}
         for var, term in zip(body.inputs, inputs):
             page.define(var, term)
         errors = _errors(body) if self.is_backward else set()
-        required = {*symbols, *errors, *(var for var in stacked if not var.op or not is_slight(var))}
+        required = {*named, *errors, *(var for var in stacked if not var.op or not is_slight(var))}
         lines = page.listing.lines(lambda var: var in required or bool(var.name), is_slight, body)
         for step in body.steps:
             yield from page.visit(step)
-            if step in lines:
+            if step in named:
+                yield page.equation(named[step].left, step)
+                page.define(step, named[step].symbol)
+            elif step in lines:
                 wish = "δ" if step in errors else step.name or ("z" if is_product(step) else "u")
-                symbol = symbols.get(step) or self._at(self._symbol(wish), t)
-                yield page.equation(self._left(carries.get(step), symbol, f"{t}−1"), step)
+                symbol = self._at(self._symbol(wish), t)
+                yield page.equation(symbol.body, step)
                 page.define(step, symbol)
-        for out, symbol in outputs:
-            if self.math.term(out) != symbol:
-                yield page.equation(self._left(carries.get(out), symbol, f"{t}−1"), out)
+        yield from (
+            page.equation(out.left, out.var) for out in outputs if self.math.term(out.var) != out.symbol
+        )
 
     def _carry(self, var: Var, out: Var) -> str:
         name = var.name or out.name or "carry"
@@ -118,11 +122,11 @@ class Recurrences:
         self.granted[wish] = self.math.symbol(distinct({0: tidy(wish)}, self.taken)[0])
         return self.granted[wish]
 
-    def _left(self, carry: Var | None, symbol: Term, place: str) -> str:
+    def _left(self, carry: Var, symbol: str, place: str) -> str:
         """A carry that is a cotangent says of what."""
-        name = carry and carry.name or ""
+        name, text = carry.name or "", self._at(symbol, place).body
         owner = name.startswith(SLOPE_OF) and self.granted.get(name.removeprefix(SLOPE_OF))
-        return f"{self.page.slope(self._at(owner, place).body)} = {symbol.body}" if owner else symbol.body
+        return f"{self.page.slope(self._at(owner, place).body)} = {text}" if owner else text
 
     def _at(self, symbol: str, place: str) -> Term:
         return Term(self.math.apart(f"{symbol}[{self.math.signs(place)}]") if place else symbol)
