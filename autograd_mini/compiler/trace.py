@@ -305,7 +305,8 @@ class Trace(Scope, Substitution):
             cause = "has NumPy stop at floating-point errors, which a program does not look for"
             self.obstacle = _here(cause, "Test the result with np.isfinite instead.")
             self.examples.stop_waiting()
-        if not _any_varies(nodes) and not isinstance(op, UserOp):
+        # A user's op may not repeat, and a loop may hold one.
+        if not _any_varies(nodes) and not isinstance(op, UserOp) and not hasattr(op, "bodies"):
             out = self._run(op, values, kwargs)
             return wrap(out, self.var(out))
         blank = self.examples.blank_for(op, values, kwargs)

@@ -1,6 +1,7 @@
 """`scan`, `while_loop` and `cond`: eagerly and on each back end, against formulas and plain Python."""
 
 import _thread
+import functools
 import importlib.util
 import random
 import runpy
@@ -354,6 +355,8 @@ def test_a_changed_variable_in_a_body_is_noticed(jit):
 
 def test_a_long_loop_on_constants_alone(jit):
     assert jit(lambda x: x * ag.while_loop(lambda i: i < 5000, lambda i: i + 1, 0))(2.0) == 10_000
+    endless = functools.partial(ag.while_loop, lambda i: i >= 0, lambda i: i, 0)
+    assert jit(lambda x: ag.cond(x[0] > 0, endless, lambda: 7))(-np.ones(1)) == 7
 
 
 def test_reading_rows_by_index_costs_only_those_rows(jit):

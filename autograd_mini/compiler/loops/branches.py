@@ -95,7 +95,7 @@ def choice(pred: Value, if_true: Branch, if_false: Branch) -> Sequence[Value]:
 
 
 def opaque(value: Value) -> Value:
-    """An array as a Tensor, so that a branch's ops on it wait until the branch is taken."""
+    """An array as a Tensor, so that ops on it are traced, and run only if their branch is taken."""
     return (
         constant(value, StandIn)
         if type(value) is np.ndarray or issubclass(type(value), np.generic)

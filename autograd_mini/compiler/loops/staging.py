@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...array.inputs import PYTHON_NUMBERS
-from ...array.layers import alias, held
+from ...array.layers import alias
 from ...core.op import Function, Value
 from ...core.tensor import apply
 from ...ops.elementwise import CAST, cast
@@ -51,7 +51,7 @@ def scan(
     loop = Scan(program, count, len(columns), length, reverse)
     if not length or not program.outputs:
         return carry, [np.array(y) for y in loop.blanks()[count:]]
-    outputs = parts(apply(loop, *carry, *columns, *shared))
+    outputs = parts(apply(loop, *map(opaque, [*carry, *columns]), *shared))
     return outputs[:count], outputs[count:]
 
 
@@ -67,7 +67,7 @@ def while_loop(
     program, (_, zero, *carry), shared = _settled(body, [np.True_, np.int64(0), *carry], [], users)
     program.inputs[0].name, program.inputs[COUNTER].name = "again", "trips"
     goes_on = cast(test(list(map(opaque, carry))), np.dtype(bool))
-    return parts(apply(While(program, 2 + len(carry)), held(goes_on), zero, *carry, *shared))[2:]
+    return parts(apply(While(program, 2 + len(carry)), goes_on, opaque(zero), *carry, *shared))[2:]
 
 
 def cond(pred: Value, functions: list[Function], operands: tuple[Any, ...]) -> Any:
