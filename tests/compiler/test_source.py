@@ -1,6 +1,7 @@
 """Generated source is run on its own, and compared with the eager engine or with plain NumPy."""
 
 import ast
+import collections
 import functools
 import importlib
 import inspect
@@ -107,6 +108,19 @@ def test_local_variables_keep_their_names():
     assert "steps = x[1:] - x[:-1]  # (2,)" in ag.source(f, V)
 
 
+SOLVERS = {
+    *("root", "brentq", "newton", "fixed_point", "quad", "solve_ivp", "odeint"),
+    *("csc_array", "csr_array", "linalg.spsolve"),
+    *(f"linalg.{name}-scipy" for name in ("solve", "solve_banded", "solve_sylvester", "sqrtm")),
+    *(f"linalg.solve_{name}_lyapunov-scipy" for name in ("continuous", "discrete")),
+}
+
+
+def needs_a_solver(case):
+    """Callbacks, sparse patterns and kept factors have no NumPy spelling. A triangle needs no factors."""
+    return case.record.name in SOLVERS and "triangular" not in (case.call[1].get("assume_a") or "")
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", [name for name, record in RECORDS.items() if record.static])
 def test_every_op_and_its_gradient(name):
@@ -116,6 +130,10 @@ def test_every_op_and_its_gradient(name):
     )()
     for case in drawn[1:] or drawn:
         both, examples = checks.results_and_gradients(case)
+        if needs_a_solver(case):
+            with pytest.raises(TypeError, match="source cannot write .* in NumPy"):
+                ag.source(both, *examples[0])
+            continue
         function = written(both, *examples[0])
         for example in examples:
             eager = both(*example)
@@ -222,6 +240,12 @@ def test_a_users_op_in_plain_numpy():
     )
     f = ag.value_and_grad(lambda x: np.sum(sine(power(4, x, k=0.5))))
     checks.assert_same(written(f, V)(V / 2), f(V / 2))
+
+
+def test_a_users_op_that_reads_a_named_tuple():
+    line = collections.namedtuple("Line", "slope intercept")(2.0, 1.0)
+    op = ag.defop(lambda x: line.slope * x + line.intercept, None)
+    checks.assert_same(written(op, V)(-V), 1 - 2 * V)
 
 
 def test_what_cannot_be_written_is_named():

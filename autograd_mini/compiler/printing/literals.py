@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ops.several import Bundle
 from .naming import distinct
 
 MAX_LISTED_ENTRIES = 1000
@@ -94,6 +95,11 @@ class Preamble:
             return repr(value)
         if isinstance(value, np.dtype | np.str_):
             return self.literal(value.type if isinstance(value, np.dtype) else str(value))
+        if isinstance(value, tuple) and hasattr(value, "_fields"):  # a helper may read it by name
+            kind = f"{self._module('collections')}.namedtuple({type(value).__name__!r}, {value._fields!r})"
+            return kind + self.literal(tuple(value))
+        if isinstance(value, Bundle) and value.notes is not None:
+            raise TypeError("source cannot write what a solver keeps, such as its factors, in NumPy")
         if isinstance(value, tuple | list):
             return sequence(list(map(self.literal, value)), type(value))
         if isinstance(value, dict):
