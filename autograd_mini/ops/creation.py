@@ -14,7 +14,7 @@ from ..core.tensor import operand
 from .assembly import with_ndim
 from .axes import unshared
 from .declare import array
-from .elementwise import cast
+from .elementwise import cast, keep
 from .subscripts import assigned
 
 
@@ -88,6 +88,10 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None =
     return array_(a, dtype, copy=copy)
 
 
+with np.errstate(invalid="ignore"):
+    _SPANS_EQUAL_INFINITIES = np.linspace(np.inf, np.inf, 2)[0] == np.inf  # older NumPy gives NaN
+
+
 @implements(np.linspace)
 def linspace(
     start: Any,
@@ -106,7 +110,8 @@ def linspace(
     working = np.result_type(*ends, 1.0)
     start, stop = np.broadcast_arrays(cast(array(start), working), cast(array(stop), working))
     gaps = num - 1 if endpoint else num
-    step = (stop - start) / max(gaps, 1)
+    spanned = ~(np.isinf(start) & (start == stop)) if _SPANS_EQUAL_INFINITIES else np.True_
+    step = (keep(stop, spanned) - keep(start, spanned)) / max(gaps, 1)
     counts = np.arange(num, dtype=working, device=device).reshape(num, *[1] * start.ndim)
     if endpoint and num > 1:  # the end is exact
         samples = np.concatenate([counts[:-1] * step + start, stop[None]])

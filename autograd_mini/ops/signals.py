@@ -133,10 +133,12 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Value:
     x, xp, fp = (cast(v, np.result_type(v.dtype, float)) for v in map(array, (x, xp, fp)))
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+    if xp.ndim != 1 or xp.shape != fp.shape or (x.size and not xp.size):
         raise ValueError(f"interp needs xp and fp of one length, at least 1, not {xp.shape} and {fp.shape}.")
     if "c" in (x.dtype.kind, xp.dtype.kind):
         raise TypeError("interp needs real x and xp.")
+    if not xp.size:
+        return cast(x, fp.dtype).copy()
     if period is not None:
         if period == 0:
             raise ValueError("The period of interp cannot be 0.")

@@ -181,10 +181,13 @@ def cholesky(a: Any, lower: bool = False, **hints: bool) -> Value:
     return np.linalg.cholesky(_square(a), upper=not lower)
 
 
+_LEAVES_OTHER_TRIANGLE = linalg.cho_factor(np.eye(2) + 1)[0][1, 0] != 0  # newer SciPy clears it
+
+
 @replaces(linalg.cho_factor)
 def cho_factor(a: Any, lower: bool = False, **hints: bool) -> tuple[Value, bool]:
-    a = _square(a)
-    return cholesky(a, lower) + _triangle(a, not lower, strictly=True), lower
+    a, factor = _square(a), cholesky(a, lower)
+    return factor + _triangle(a, not lower, strictly=True) if _LEAVES_OTHER_TRIANGLE else factor, lower
 
 
 @replaces(linalg.cho_solve)

@@ -17,7 +17,7 @@ ARRAY = 8 * SIZE
 DEEP = """
 import gc, sys, threading
 import numpy as np
-import autograd_mini as ag
+from autograd_mini import Tensor, grad  # before the limit is lowered, as imports nest deeply
 
 def chain(x, step=lambda x: x + 1):
     for _ in range(int(sys.argv[1])):
@@ -25,11 +25,11 @@ def chain(x, step=lambda x: x + 1):
     return x
 
 def main():
-    w = ag.Tensor([1.0], requires_grad=True)
+    w = Tensor([1.0], requires_grad=True)
     chain(w)  # dropped whole
     chain(w).backward()
     chain(w * 1, lambda x: x[::-1]).backward()
-    print(w.grad, ag.grad(chain)(1.0), ag.grad(ag.grad(lambda x: chain(x) ** 2))(1.0))
+    print(w.grad, grad(chain)(1.0), grad(grad(lambda x: chain(x) ** 2))(1.0))
 
 gc.disable()
 sys.setrecursionlimit(60)

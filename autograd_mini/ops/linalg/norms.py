@@ -15,7 +15,7 @@ from ..declare import array
 from ..elementwise import at_least_single, cast, floating
 from ..kinks import kinked, magnitude
 from ..reductions import reducer
-from .common import matrices
+from .common import matrices, nan_where
 from .inverses import inv
 from .spectra import svd, svdvals
 
@@ -101,19 +101,29 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Value
     return norm(x, ord, (-2, -1), keepdims)
 
 
+def _singular_values_or_nan(x: Value) -> Value:
+    """LAPACK raises for a matrix that is not finite, where `cond` has an answer."""
+    finite = np.all(np.isfinite(x), (-2, -1))[..., None]
+    return nan_where(~finite, svdvals(np.where(finite[..., None], x, 1)))
+
+
 @implements(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Value:
     x = matrices(x)
     if 0 in x.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty matrices.")
     if p in (None, 2, -2):
-        s = svdvals(x)
+        s = _singular_values_or_nan(x)
         with np.errstate(all="ignore"):
             ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         singular = np.linalg.slogdet(x).sign == 0
         inverse = inv(np.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x))
-        ratio = np.where(singular, np.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))
+        sizes = [
+            np.sum(_singular_values_or_nan(a), -1) if p == "nuc" else matrix_norm(a, ord=p)
+            for a in (x, inverse)
+        ]
+        ratio = np.where(singular, np.inf, sizes[0] * sizes[1])
     return np.where(np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1)), np.inf, ratio)[()]
 
 

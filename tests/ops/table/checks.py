@@ -315,6 +315,8 @@ def _layout_decides_sharing(case):
 
 
 def _overwrite(mine, reference):
+    if type(mine) is bool:  # a setting handed back, which newer SciPy wraps in an array
+        return
     if isinstance(reference, np.ndarray) and all(
         x.flags.writeable for x in (reference, mine) if hasattr(x, "flags")
     ):
