@@ -26,8 +26,6 @@ from ..trace import Traced, evaluate
 
 DETACH = Op("detach", Kind.ELEMENTWISE, lambda x: x)
 """It has no rule, so it marks where a body was under `no_grad` or `stop_gradient`."""
-
-
 SLOPE_OF = "∂"
 """Starts the name of a cotangent, which goes on with the name of its value."""
 
@@ -62,9 +60,8 @@ class Capture(Scope, Substitution):
         super().__init__(level=EAGER.level - 1)
         self.keep, self.started, self.outside = keep, next(levels), current_context()
         self.steps: list[Var] = []
-        self.substitutes: dict[
-            int, tuple[Tensor, Tensor, Var]
-        ] = {}  # after each original, to keep its id taken
+        # By the original's id: that original, so that its id stays taken, its substitute, and the input for it.
+        self.substitutes: dict[int, tuple[Tensor, Tensor, Var]] = {}
         self.captured: dict[Var, Tensor] = {}
 
     def var(self, value: Value) -> Var:

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from ...array.scopes import Scope
 from ...core.modes import DEFAULT
 from ...core.op import Function, Kind, Value
 from ...ops.declare import ToldWhatIsWanted, batched_by
@@ -21,8 +22,9 @@ T = TypeVar("T")
 Compiler = Callable[[Program], Function]
 
 WORTH_COMPILING = 5000
-"""Steps from which an op that has to run by itself, as it does while `jit` traces, is compiled first."""
+"""Steps from which an op that has to run by itself, as under `vmap` without `jit`, is compiled first."""
 LIKELY_TRIPS = 1000
+"""A guess for a loop whose length is not known."""
 
 
 class Control(KnowsItsShapes, TakesSelections, ToldWhatIsWanted):
@@ -70,7 +72,7 @@ class Control(KnowsItsShapes, TakesSelections, ToldWhatIsWanted):
         from ..backends import compiler  # these two import this module
         from ..simplify import simplify
 
-        layer, blanks = self.bodies[0].outputs[0].layer, self.blanks()
+        layer, blanks = Scope(), self.blanks()
         inputs = [Var.like(layer, arg) for arg in args]
         bundle = Var.like(layer, Bundle(), self, inputs)
         parts = [

@@ -36,28 +36,32 @@ def tidied(program: Program, simplify: Simplify, keep: Collection[str]) -> Progr
     _merge_twins(program.steps, parts)
     needed, steps = set(program.outputs), list[Var]()
     for step in reversed(program.steps):
-        before: list[Var] = []
-        if isinstance(step.op, Control):
-            if step not in needed:
-                continue
+        group = [step]
+        if isinstance(step.op, Control) and step in needed:
             used = [part for part in parts[step] if part in needed]
-            step.args = tuple(_cast(arg, arg.dtype, before) if arg.weak else arg for arg in step.args)
-            _drop_unread(step, used)
-            fixed = _same_on_every_trip(step.op, step.args) if isinstance(step.op, Loop) else {}
-            numbers = {var: arg for var, arg in fixed.items() if arg.value is not None and not arg.shape}
-            bodies = [simplify(_flattened(body, keep, numbers)) for body in step.op.bodies]
-            step.op = step.op.changed(bodies=bodies)
-            if isinstance(step.op, Loop):
-                before += _hoisted(step, step.op)
-                totals, after = list(used), _scattered_afterwards(step, used)
-                steps += reversed(after)
-                needed.update(arg for part in totals for arg in part.args)
-            _drop_unread(step, used)
-        for new in (step, *reversed(before)):
+            group = _tidy(step, list(used), simplify, keep)
+            needed.update(arg for part in used for arg in part.args)  # a part may have become another step
+        for new in reversed(group):
             steps.append(new)
             if new in needed or new.op is CHECK:
                 needed.update(new.args)
     return program._replace(steps=steps[::-1]).pruned()
+
+
+def _tidy(step: Var, used: list[Var], simplify: Simplify, keep: Collection[str]) -> list[Var]:
+    """One loop or branch, of which these parts are `used`, among the steps that have moved out of it."""
+    before, after = list[Var](), list[Var]()
+    step.args = tuple(_cast(arg, arg.dtype, before) if arg.weak else arg for arg in step.args)
+    _drop_unread(step, used)
+    assert isinstance(step.op, Control)
+    fixed = _same_on_every_trip(step.op, step.args) if isinstance(step.op, Loop) else {}
+    numbers = {var: arg for var, arg in fixed.items() if arg.value is not None and not arg.shape}
+    step.op = step.op.changed(bodies=[simplify(_flattened(body, keep, numbers)) for body in step.op.bodies])
+    if isinstance(step.op, Loop):
+        before += _hoisted(step, step.op)
+        after += _scattered_afterwards(step, used)
+    _drop_unread(step, used)
+    return [*before, step, *after]
 
 
 def _merge_twins(steps: list[Var], parts: dict[Var, list[Var]]) -> None:
