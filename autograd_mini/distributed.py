@@ -67,8 +67,9 @@ class _Loss:
     def __init__(self, token: str, f: Callable[..., Any]) -> None:
         self.token, self.f = token, f
         self.eager = ag.value_and_grad(f)
-        self.compiled: Callable[..., Any] | None = ag.jit(self.eager)
-        vars(self.compiled)["warn"] = lambda message, *_where: require("distributed", "dask").warn(message)
+        self.compiled: Callable[..., Any] | None = ag.jit(
+            self.eager, warn=require("distributed", "dask").warn
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _shared_loss, (self.token, self.f)

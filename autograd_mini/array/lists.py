@@ -127,10 +127,12 @@ class NumberList(Wrapper):
         return getattr(ufunc, method)(*unwrapped(args), **kwargs)
 
 
-def number_list(items: Any) -> Any:
+def number_list(items: Any, readings: set[str] | None = None) -> Any:
     """The stand-in for nested lists or tuples whose numbers are Tensors already."""
-    is_sequence = type(items) in (list, tuple)
-    return NumberList(type(items), set(), type(items)(map(number_list, items))) if is_sequence else items
+    if type(items) not in (list, tuple):
+        return items
+    readings = set() if readings is None else readings
+    return NumberList(type(items), readings, type(items)(number_list(item, readings) for item in items))
 
 
 def _is_pythons(name: str, kind: type, other: object) -> bool:

@@ -5,9 +5,12 @@ library, caught that error and carried on, the transform would silently compute 
 refusal is noted when it is made, and the transform raises it whatever became of it.
 """
 
+import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from .advice import PACKAGE, package_of
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
@@ -41,6 +44,11 @@ def in_transform() -> bool:
     return _noted.get() is not None
 
 
+def was_refused() -> bool:
+    """Whether the function that a transform is running has met a refusal."""
+    return bool(_noted.get())
+
+
 def heeding_refusals(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """`f(*args, **kwargs)`, unless something was refused on the way. Transforms run the user's function so."""
     outer, noted = _noted.get(), list[BaseException]()
@@ -48,11 +56,12 @@ def heeding_refusals(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         _noted.set(noted)
         result = f(*args, **kwargs)
     except Exception as error:
-        if noted and type(error) in (
-            ValueError,
-            SystemError,
-        ):  # the vague errors that NumPy and SciPy make of ours
+        # NumPy and SciPy make vague errors of ours. MINPACK's is called just "error".
+        if noted and type(error).__name__ in ("ValueError", "SystemError", "error"):
             raise noted[0] from None
+        packages = [package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if packages[-1] == PACKAGE and "pandas" in packages and "to_numpy" not in str(error):
+            error.add_note("pandas took a Tensor for an array. Call .to_numpy() on the pandas data first.")
         raise
     finally:
         _noted.set(outer)

@@ -22,6 +22,9 @@ class Number(StandIn):
     def __class__(self) -> type:
         return self.python_type
 
+    def is_integer(self) -> bool:
+        return bool(self % 1 == 0)
+
 
 _BY_TYPE: dict[type, type] = {
     kind: type(f"Python{kind.__name__.title()}", (Number,), {"__slots__": (), "python_type": kind})

@@ -120,8 +120,9 @@ class _NoSuchMethod(AttributeError, TypeError):
 
 
 def is_asked_about(name: str, caller: FrameType) -> bool:
-    """Code that asks whether there is an attribute, as `hasattr(x, "shape")` does, has its name as a string."""
-    return name in caller.f_code.co_consts and package_of(caller) != PACKAGE
+    """Code that asks whether there is an attribute has its name as a string, or else catches AttributeError."""
+    code = caller.f_code
+    return (name in code.co_consts or "AttributeError" in code.co_names) and package_of(caller) != PACKAGE
 
 
 class AsItsValueWould:

@@ -1,18 +1,19 @@
 """Arguments that are not arrays: what a program takes in their place, and what the function gets while traced."""
 
 import hashlib
-import inspect
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..array.inputs import as_array
+from ..array.inputs import Wrapper, as_array
 from ..array.lists import NumberList, number_list
 from ..array.tables import Labelled, UnreadIndex, axes_of
 from ..array.tensor import Tensor
 from ..core.op import Function
-from ..transforms.arguments import compares_identities, number_types
+from ..transforms.arguments import number_types
+from ..transforms.identities import compares_identities
+from ..transforms.reach import Reach
 from ..transforms.trees import container, flatten, paths, unflatten
 
 FORMS = "<forms>"
@@ -59,6 +60,8 @@ def _is_long_list(arg: Any) -> bool:
         return False
     size = len(arg) * (len(arg[0]) if type(arg[0]) in (list, tuple) else 1)
     kinds = number_types(arg) if size > _SEPARATE_INPUTS else set()
+    if type(arg) is tuple and len(arg) < size and _may_be_an_index(arg):  # as in a[rows, columns]
+        return False
     # Booleans are not traced, and an array could not hold a huge integer.
     return bool(kinds) and bool not in kinds and np.array(arg).dtype == np.result_type(*kinds)
 
@@ -87,6 +90,12 @@ def _numbers_of(table: Any) -> Any:
     return [as_array(column) if column.dtype.kind in "biufc" else None for _, column in table.items()]
 
 
+def has_its_own_maths(leaf: Any) -> bool:
+    """Whether this is another library's array, such as xarray's, whose `max` and `std` may skip NaN."""
+    is_ours = isinstance(leaf, np.ndarray | np.generic | Tensor | Wrapper | type)
+    return not is_ours and hasattr(leaf, "__array__") and hasattr(leaf, "max")
+
+
 def calling_with_originals(f: Function) -> Function:
     """`f`, for arguments that came from `as_arrays`."""
 
@@ -107,9 +116,15 @@ def presented(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], d
     for i, arg in enumerate(args):
         if forms and i in forms.lists:
             args[i] = NumberList(type(forms.lists[i]), set(), packed=arg, model=forms.lists[i])
-        elif number_types(arg) and any(isinstance(leaf, Tensor) for leaf in flatten(arg)[0]):
-            args[i] = number_list(arg)
+        elif number_types(arg) and not _may_be_an_index(arg):
+            is_traced = any(isinstance(leaf, Tensor) for leaf in flatten(arg)[0])
+            args[i] = number_list(arg) if is_traced else arg
     return args, both[1]
+
+
+def _may_be_an_index(arg: Any) -> bool:
+    """NumPy reads `a[(0, 1)]` as `a[0, 1]` only for a real tuple. With a stand-in it would pick two rows."""
+    return type(arg) is tuple and all(issubclass(kind, int | np.integer) for kind in number_types(arg))
 
 
 def _with_labels(tree: Any, path: tuple[Any, ...], axes: tuple[Any, ...]) -> Any:
@@ -127,9 +142,4 @@ def arrays_told_apart(f: Function) -> list[Any] | None:
     """If `f` tests with `is`, the arrays that it captures. A stand-in is never one of them, nor another stand-in."""
     if not compares_identities(f):
         return None
-    function = inspect.unwrap(f)
-    scopes = inspect.getclosurevars(function)[:2] if inspect.isfunction(function) else ()
-    captured = [value for scope in scopes for value in scope.values()] + list(
-        getattr(function, "__defaults__", None) or ()
-    )
-    return list({id(x): x for x in captured if type(x) is np.ndarray}.values())
+    return [value for value in Reach([f]).objects.values() if type(value) is np.ndarray]

@@ -194,6 +194,7 @@ class TracedCall:
             require(
                 script, f"{context} is {script.bind(DEFAULT)} or {context}.paused < 0 and not {context}.modes"
             )
+        signatures.check_error_handling(script)
         args, kwargs = self.structure[2]
         names = signatures.unpack(script, args, "args")
         if kwargs[2]:

@@ -20,7 +20,7 @@ from ..core.op import Function, Value
 from ..transforms.custom import UserOp
 from ..transforms.trees import flatten, paths, unflatten
 from ..transforms.wrappers import PickledByRecipe
-from .arguments import Forms, arrays_told_apart, as_arrays, calling_with_originals
+from .arguments import Forms, arrays_told_apart, as_arrays, calling_with_originals, has_its_own_maths
 from .backends import compiler
 from .calls import TracedCall
 from .guards import Guards
@@ -41,32 +41,43 @@ SLOW_STEPS = 20_000
 NEW_SIGNATURE, NEW_VARIANT = 30, 90
 SMALL_DEBT, MAX_DEBT = 200, 1000
 
+_JOINS_A_GRAPH = Obstacle(
+    "shares a graph or a view with Tensors outside itself",
+    "For inference, call it inside ag.no_grad(). For training, compile the whole step, with its backward().",
+)
+
 P = ParamSpec("P")
 R = TypeVar("R")
 Backend = Literal["native", "numpy"]
+Warn = Callable[[str], object]
 
 
 def jit(
-    f: Callable[P, R], static_argnums: int | Sequence[int] = (), backend: Backend | None = None
+    f: Callable[P, R],
+    static_argnums: int | Sequence[int] = (),
+    backend: Backend | None = None,
+    warn: Warn | None = None,
 ) -> Callable[P, R]:
     """`f`, traced into a program on the first call with each set of shapes and dtypes, and compiled.
 
     `backend` defaults to the environment variable AUTOGRAD_MINI_BACKEND, or else to "native" if llvmlite is
     installed. Arguments at `static_argnums` are part of the program. If a program could not do all that `f` does,
-    `f` runs uncompiled, with one warning.
+    `f` runs uncompiled, with one warning. If `warn` is given, it gets the message instead.
     """
-    return Compiled(
-        f, (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums), backend
-    )
+    static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+    return Compiled(f, static, backend, warn)
 
 
 class Compiled(PickledByRecipe):
-    def __init__(self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None) -> None:
+    def __init__(
+        self, f: Function, static_argnums: tuple[int, ...], backend: Backend | None, warn: Warn | None
+    ) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f, self._static_argnums = f, static_argnums
         self._name = getattr(f, "__name__", type(f).__name__)
         self._uncompiled = calling_with_originals(f)
-        self._recipe = jit, (f, static_argnums, backend)
+        self._recipe = jit, (f, static_argnums, backend, warn)
+        self._deliver, self._has_warned = warn, False
         self._compile = compiler(backend)
         self._latest: Function = _miss
         self._recent: list[Function] = []  # the entries for the signature of the last call
@@ -103,6 +114,10 @@ class Compiled(PickledByRecipe):
             if static
             else [False] * len(leaves)
         )
+        if foreign := [x for x, is_fixed in zip(leaves, fixed) if not is_fixed and has_its_own_maths(x)]:
+            cause = f"is given a {type(foreign[0]).__name__}, whose maths may not be NumPy's"
+            self._warn(Obstacle(cause, "Pass np.asarray() of it."))
+            return self._uncompiled(*args, **kwargs)
         leaves = [leaf if is_fixed else normalised(leaf) for leaf, is_fixed in zip(leaves, fixed)]
         if any(isinstance(x, Tensor) and x._node is not None and x._node.layer is not EAGER for x in leaves):
             return self._uncompiled(*args, **kwargs)  # under grad or vmap
@@ -146,10 +161,17 @@ class Compiled(PickledByRecipe):
         """Make this call by tracing it, and keep a program for later calls if one can stand for `f`."""
         static = [x for x, is_input in zip(leaves, traced) if not is_input and type(x) is not Forms]
         guards = Guards(trace := Trace())
-        call = TracedCall(
-            functools.partial(guards.watch, self._f, static), signature[0], leaves, traced, trace
-        )
         args, kwargs = unflatten(signature[0], leaves)
+        try:
+            watched = functools.partial(guards.watch, self._f, static)
+            call = TracedCall(watched, signature[0], leaves, traced, trace)
+        except Exception:
+            if not guards.failure or guards.obstacle or guards.change or _has_acted(trace):
+                raise
+        if guards.failure:  # nothing has changed, so `f` can start again on plain values
+            result = self._uncompiled(*args, **kwargs)  # if this raises too, tracing was not the trouble
+            self._give_up(guards.type_test or guards.failure)
+            return result
         obstacle = self._obstacle(signature, guards, call)
         had_effects = guards.obstacle or guards.change
         is_repeatable = not (obstacle or had_effects or call.trace.has_raised)
@@ -168,6 +190,10 @@ class Compiled(PickledByRecipe):
             call.trace.retire()
         if obstacle:
             self._give_up(obstacle)
+        elif (
+            entry and call.needs_python and not call.trace.needs_python
+        ):  # under a transform, that is as it should be
+            self._warn(_JOINS_A_GRAPH)
         return result
 
     def _keep(self, signature: Any, guards: Guards, call: TracedCall) -> Function:
@@ -227,12 +253,24 @@ class Compiled(PickledByRecipe):
         self._has_given_up, self._last_checks, self._last_outcomes = True, None, []
         if not self._entries:
             self._latest, self._recent = lambda args, kwargs: f(*args, **kwargs), []
+        self._warn(obstacle)
+
+    def _warn(self, obstacle: Obstacle) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
         file, line = obstacle[2:] if obstacle.line else users_line(sys._getframe())
         message = f"jit runs {self._name} uncompiled: at line {line} it {obstacle.cause}. {obstacle.remedy}"
-        self.warn(message, file, line)
+        if self._deliver:
+            self._deliver(message)
+        else:
+            warnings.warn_explicit(message, UserWarning, file, line)
 
-    def warn(self, message: str, file: str, line: int) -> None:
-        warnings.warn_explicit(message, UserWarning, file, line)
+
+def _has_acted(trace: Trace) -> bool:
+    """Whether the function has written to a Tensor, or has run an op that may have effects of its own."""
+    has_written = any(state.written or (state.leaf and state.leaf.changed) for state in trace.states.values())
+    return has_written or any(map(_runs_users_code, trace.steps))
 
 
 _all_compiled = weakref.WeakSet[Compiled]()

@@ -7,6 +7,8 @@ import threading
 from types import BuiltinFunctionType, FrameType
 from typing import Any, NamedTuple
 
+from ..transforms.reach import is_installed
+
 ENGINE = __name__.partition(".")[0]
 PURE_STANDARD = {
     *("abc", "array", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "copyreg"),
@@ -64,6 +66,14 @@ def of_scope(scope: dict[str, Any]) -> Origin:
     return Origin.PURE if package(top) in PURE else Origin.STANDARD
 
 
+def of_new_scope(frame: FrameType) -> Origin:
+    """Source that a pure package runs with `exec`, as SciPy does for each distribution, is part of that package."""
+    is_exec = frame.f_code.co_name == "<module>" and "__name__" not in frame.f_globals
+    if is_exec and frame.f_back and of_scope(frame.f_back.f_globals) is Origin.PURE:
+        return Origin.PURE
+    return of_scope(frame.f_globals)
+
+
 def of_frame(frame: FrameType) -> Origin:
     """Whose work a frame of Python's own library is doing."""
     while frame.f_back and package(frame.f_globals.get("__name__")) in sys.stdlib_module_names:
@@ -75,10 +85,15 @@ def of_frame(frame: FrameType) -> Origin:
 
 
 def users_line(frame: FrameType | None) -> tuple[str, int]:
-    """The file and line of the innermost call that the user's code is making."""
-    while frame and of_scope(frame.f_globals) is not Origin.USER:
+    """The file and line of the innermost call that the user's code is making, outside installed packages if any."""
+    lines = []
+    while frame:
+        if of_scope(frame.f_globals) is Origin.USER:
+            lines.append((frame.f_code.co_filename, frame.f_lineno))
+            if not is_installed(frame.f_code.co_filename):
+                return lines[-1]
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+    return lines[0] if lines else ("", 0)
 
 
 def of_class(kind: type) -> Origin:

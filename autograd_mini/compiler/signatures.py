@@ -1,6 +1,7 @@
 """What a compiled function was traced for, and the generated checks that a new call is the same."""
 
 from collections.abc import Hashable
+from contextvars import Context
 from types import FunctionType
 from typing import Any
 
@@ -72,6 +73,23 @@ def require(script: Script, condition: str) -> None:
     script.lines.append(f"if not ({condition}): return {script.bind(MISS)}")
 
 
+def stops_at_float_errors() -> bool:
+    return not {"ignore", "warn"}.issuperset(np.geterr().values())
+
+
+def check_error_handling(script: Script) -> None:
+    """A program does not look for floating-point errors, so it cannot serve under `np.errstate(all="raise")`."""
+    # np.geterr takes a microsecond. NumPy keeps the settings in one context variable, which is quick to read.
+    (empty := Context()).run(np.seterr)
+    (settings,) = empty
+    is_known = (
+        "False"
+        if stops_at_float_errors()
+        else f"{script.bind(settings.get)}() is {script.bind(settings.get())}"
+    )
+    require(script, f"{is_known} or not {script.bind(stops_at_float_errors)}()")
+
+
 def unpack(script: Script, structure: Structure, name: str) -> list[str]:
     """Check that the variable `name` has `structure`, and return the variables that then hold its leaves."""
     if structure is LEAF:
@@ -81,7 +99,8 @@ def unpack(script: Script, structure: Structure, name: str) -> list[str]:
         return []
     kind, keys, children = structure
     same = f"len({name}) == {len(children)}" if keys is None else f"tuple({name}) == {script.bind(keys)}"
-    require(script, f"type({name}) is {script.bind(kind)} and {same}")
+    is_made_by_python = name in ("args", "kwargs")
+    require(script, same if is_made_by_python else f"type({name}) is {script.bind(kind)} and {same}")
     if keys and not all(type(key) is str for key in keys):  # 1, 1.0 and True are equal keys
         require(script, f"tuple(map(type, {name})) == {script.bind(tuple(map(type, keys)))}")
     names = [script.local() for _ in children]

@@ -40,6 +40,7 @@ from ..transforms.custom import UserOp
 from .examples import SMALL, Examples, Waiting
 from .origins import Obstacle, users_line
 from .program import CHECK, Program, Var
+from .signatures import stops_at_float_errors
 
 T = TypeVar("T")
 
@@ -301,7 +302,7 @@ class Trace(Scope, Substitution):
             return wrap(parts[index], nodes[0].args[index])
         if PYTHON_NUMBERS.issuperset(map(type, values)):
             op = _in_python(op, values)
-        if not self.obstacle and not {"ignore", "warn"}.issuperset(np.geterr().values()):
+        if not self.obstacle and stops_at_float_errors():
             cause = "has NumPy stop at floating-point errors, which a program does not look for"
             self.obstacle = _here(cause, "Test the result with np.isfinite instead.")
             self.examples.stop_waiting()

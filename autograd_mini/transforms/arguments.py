@@ -1,11 +1,7 @@
 """What the user's function gets in place of the arguments that are being differentiated."""
 
-import dis
-import functools
-import inspect
 import itertools
 from collections.abc import Sequence
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -18,7 +14,7 @@ from ..array.stand_ins import StandIn
 from ..array.tables import Labelled, axes_of
 from ..array.tensor import Tensor
 from ..core.modes import Apply, Mode, current_context
-from ..core.op import Function, Op, Value
+from ..core.op import Op, Value
 from ..core.tensor import operand, wrap
 from .trees import MAX_DEPTH, MAX_ENTRIES
 
@@ -100,19 +96,3 @@ class DirectReads(Mode):
         if not self.places.keys().isdisjoint(map(id, args)) and current_context().paused == self.paused:
             self.found.update(self.places[id(arg)] for arg in args if id(arg) in self.places)
         return proceed(op, args, kwargs)
-
-
-def compares_identities(f: Function) -> bool:
-    """Whether `f` has an `is` between two things that are not constants, as in `if Y is X`."""
-    f = inspect.unwrap(f)
-    code = getattr(f, "__code__", None) or getattr(type(f).__call__, "__code__", None)
-    return code is not None and _has_is(code)
-
-
-@functools.lru_cache(maxsize=256)
-def _has_is(code: CodeType) -> bool:
-    pairs = itertools.pairwise(dis.get_instructions(code))
-    nested = (constant for constant in code.co_consts if type(constant) is CodeType)
-    return any(b.opname == "IS_OP" and a.opname != "LOAD_CONST" for a, b in pairs) or any(
-        map(_has_is, nested)
-    )

@@ -23,6 +23,7 @@ from ..ops.shapes import aligned, with_batch
 from .arguments import number_types
 from .derivatives import entering, leaving, node_in
 from .draws import without_draws
+from .identities import refusing_type_tests
 from .trees import LEAF, Structure, flatten, leaves_like, paths, unflatten
 from .wrappers import transformed
 
@@ -138,23 +139,10 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        each = (
-            in_axes
-            if isinstance(in_axes, list | tuple) and len(in_axes) == len(args)
-            else [in_axes] * len(args)
-        )
-        blocks = [
-            operand(arg) if isinstance(axis, int) and number_types(arg) else None
-            for arg, axis in zip(args, each)
-        ]
-        leaves, structure = flatten(
-            tuple(arg if block is None else block for arg, block in zip(args, blocks))
-        )
-        axes = _axis_of_each_leaf(in_axes, structure, "in_axes")
-        inputs = {i: entering(leaves[i]) for i, axis in enumerate(axes) if axis is not None}
-        if any(not value.shape for value in inputs.values()):
-            raise ValueError("vmap cannot map over a scalar. Give it in_axes None.")
-        inputs = {i: np.moveaxis(value, axes[i] or 0, 0) if axes[i] else value for i, value in inputs.items()}
+        leaves, structure = flatten(_lists_as_arrays(args, in_axes))
+        is_one_axis = type(in_axes) is int
+        axes = [in_axes] * len(leaves) if is_one_axis else _axis_of_each_leaf(in_axes, structure, "in_axes")
+        inputs = {i: _batch_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
         sizes = {value.shape[0] for value in inputs.values()}
         if len(sizes) != 1:
             raise ValueError(f"vmap needs mapped axes of one length, but got {sorted(sizes)}.")
@@ -163,13 +151,12 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             for i, leaf in enumerate(leaves):
                 if i in inputs:
                     leaves[i] = batch.wrap(inputs[i])
-                elif (
-                    type(leaf) is np.ndarray
-                ):  # not mapped, but a Tensor all the same, so that a batch can index it
+                elif type(leaf) is np.ndarray:  # a Tensor all the same, so that a batch can index it
                     leaves[i] = StandIn(leaf)
             given = {i: (leaves[i], leaves[i]._node) for i in inputs}
             with using(_Mapping(batch)):
-                run = functools.partial(heeding_refusals, f, *unflatten(structure, leaves), **kwargs)
+                shown = unflatten(structure, leaves)
+                run = functools.partial(heeding_refusals, refusing_type_tests(f), *shown, **kwargs)
                 outputs, out_structure = flatten(without_draws(run, [f, args, kwargs], _SHARED_DRAWS))
                 outputs = unwrapped(outputs)
             if any(tensor._node is not node for tensor, node in given.values()):
@@ -180,6 +167,24 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             batch.close()
 
     return transformed(mapped, vmap, f, in_axes, out_axes)
+
+
+def _lists_as_arrays(args: tuple[Any, ...], in_axes: Any) -> tuple[Any, ...]:
+    """A list of numbers is mapped as one array."""
+    if {np.ndarray}.issuperset(map(type, args)):
+        return args
+    is_one_each = isinstance(in_axes, list | tuple) and len(in_axes) == len(args)
+    axes = in_axes if is_one_each else [in_axes] * len(args)
+    return tuple(
+        operand(x) if isinstance(axis, int) and number_types(x) else x for x, axis in zip(args, axes)
+    )
+
+
+def _batch_first(arg: Any, axis: int) -> Value:
+    value = entering(arg)
+    if not value.shape:
+        raise ValueError("vmap cannot map over a scalar. Give it in_axes None.")
+    return np.moveaxis(value, axis, 0) if axis else value
 
 
 def _placed(batch: Batch, out: Any, axis: int | None) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from ..array.advice import why_not
 from ..array.inputs import unwrapped
 from ..array.layers import alias, constant, held, is_traced, live
+from ..array.lists import NumberList, number_list
 from ..array.refusals import ConversionError, heeding_refusals
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
@@ -147,7 +148,11 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
                 given[i] = tape.capture(leaf)
                 leaves[i] = stand_in_for(leaf, entering(leaf.detach()), given[i])
         try:
-            args, kwargs = unflatten(structure, leaves)
+            shown, kwargs = unflatten(structure, leaves)
+            args = tuple(
+                number_list(new, old._readings) if type(old) is NumberList else new
+                for old, new in zip(args, shown)
+            )
             outputs, out_structure = flatten(heeding_refusals(f, *args, **kwargs))
             if any(leaves[i]._node is not slot for i, slot in given.items()):
                 raise RuntimeError("checkpoint's arguments cannot be written to. Start with `x = x.copy()`.")

@@ -19,7 +19,8 @@ from ..core.graph import Layer, Node, backpropagate, dense, leaf, unbroadcast
 from ..core.op import Function, Value
 from ..ops.declare import array
 from ..ops.elementwise import cast
-from .arguments import DirectReads, ListArgument, compares_identities, stand_in_for
+from .arguments import DirectReads, ListArgument, stand_in_for
+from .identities import compares_identities, refusing_type_tests
 from .trees import flatten, leaves_like, tree_map, unflatten
 from .wrappers import transformed
 
@@ -70,9 +71,11 @@ class Recording:
 
     def __init__(self, f: Function, args: Sequence[Any], has_aux: bool = False) -> None:
         layer, args = Graph(), list(args)
-        self.lists = {i: ListArgument(arg) for i, arg in enumerate(args) if ListArgument.suits(arg)}
-        for i, argument in self.lists.items():
-            args[i] = argument.array
+        self.lists: dict[int, ListArgument] = {}
+        for i, arg in enumerate(args):
+            if type(arg) is not np.ndarray and ListArgument.suits(arg):
+                self.lists[i] = ListArgument(arg)
+                args[i] = self.lists[i].array
         given, self.structure = flatten(tuple(args))
         self.inputs: list[Node] = []
         stand_ins = []
@@ -158,6 +161,8 @@ def seed(cotangent: Any, out: Value, what: str = "cotangent") -> Value:
 
 def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_aux: bool) -> Recording:
     """Record `f` with respect to the arguments at `argnums`."""
+    if type(argnums) is int and not argnums and len(args) == 1 and not kwargs:
+        return Recording(refusing_type_tests(f), args, has_aux)
     places = [argnums] if isinstance(argnums, _INTEGERS) else list(argnums)
     try:
         chosen = [args[place] for place in places]
@@ -172,7 +177,7 @@ def record(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any, has_
         merged = list(args)
         for place, arg in zip(places, chosen):
             merged[place] = arg
-        return f(*merged, **kwargs)
+        return refusing_type_tests(f)(*merged, **kwargs)
 
     if len(set(map(id, args))) < len(args) and compares_identities(f):
         arrays = [id(arg) for arg in args if isinstance(arg, np.ndarray)]
@@ -245,7 +250,7 @@ def elementwise_grad(f: Callable[P, Any], argnums: Argnums = 0) -> Callable[P, A
 
 def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*args), pullback)`, and `aux` after them with `has_aux`. `pullback(v)` gives vᵀJ for each argument."""
-    recording = Recording(f, args, has_aux)
+    recording = Recording(refusing_type_tests(f), args, has_aux)
 
     def pullback(cotangent: Any) -> Any:
         given = leaves_like(recording.out_structure, cotangent, "The cotangent")
@@ -267,7 +272,7 @@ def jvp(
     """`(f(*primals), J @ tangents)`, and `aux` after them with `has_aux`."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes primals and tangents as tuples, with one entry for each argument.")
-    recording = Recording(f, primals, has_aux)
+    recording = Recording(refusing_type_tests(f), primals, has_aux)
     given = leaves_like(recording.structure, tangents, "tangents")
     pushed = transposed(recording)([seed(v, node, "tangent") for v, node in zip(given, recording.inputs)])
     result = recording.value, unflatten(recording.out_structure, pushed)
@@ -279,7 +284,7 @@ def hvp(f: Function) -> Function:
 
     def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
         def gradient(x: Any) -> Any:
-            return _gradient(Recording(lambda x: f(x, *args, **kwargs), [x]), 0)
+            return _gradient(record(f, 0, (x, *args), kwargs, False), 0)
 
         return vjp(gradient, x)[1](v)[0]
 

@@ -1,34 +1,42 @@
 """Noticing random draws, which `vmap` would share among examples and `jit` among calls."""
 
-import functools
+import dis
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..array.tensor import Tensor
-from .wrappers import PickledByRecipe
+from .reach import Reach
 
 T = TypeVar("T")
 Hook = Callable[[FrameType, str, Any], None]
 
-_ENGINE = __name__.partition(".")[0]
-_LIBRARIES = sys.stdlib_module_names | {_ENGINE, "numpy", "scipy", "pandas"}
 _MAY_SEED = frozenset(
     {"random", "default_rng", "Random", "RandomState", "secrets", "urandom", "sample", "rvs"}
 )
-_MAX_OBJECTS = 10_000
-_PLAIN = frozenset({bool, int, float, str, type(None), np.ndarray, np.float64, np.ufunc, Tensor})
+
+
+def _generator_types() -> tuple[type, ...]:
+    module = sys.modules.get("numpy.random")  # importing it would slow every start
+    if module is None or not hasattr(module, "RandomState"):  # it may be in the middle of its import
+        return (random.Random,)
+    return random.Random, module.Generator, module.RandomState, module.BitGenerator, module.SeedSequence
 
 
 def is_generator(value: object) -> bool:
-    module = sys.modules.get("numpy.random")  # importing it would slow every start
-    names = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
-    return issubclass(type(value), (random.Random, *(getattr(module, name, random.Random) for name in names)))
+    return issubclass(type(value), _generator_types())
+
+
+def generator_behind(frame: FrameType) -> Any:
+    """The generator that one of SciPy's distributions keeps, if `frame` is about to sample from that."""
+    if frame.f_code.co_name != "rvs":
+        return None
+    generator = getattr(frame.f_locals.get("self"), "_random_state", None)
+    return generator if is_generator(generator) else None
 
 
 def state_of(generator: Any) -> object:
@@ -60,7 +68,26 @@ def is_unseeded(frame: FrameType) -> bool:
     code = frame.f_code
     if code is random.Random.seed.__code__:
         return frame.f_locals["a"] is None
-    return code is random.SystemRandom.getrandbits.__code__ or code is random.SystemRandom.random.__code__
+    if code is random.SystemRandom.getrandbits.__code__:
+        return not is_discarded_seed(frame)
+    return code is random.SystemRandom.random.__code__
+
+
+def is_discarded_seed(asking: FrameType) -> bool:
+    """`RandomState(0)` asks the system for a seed too, and then uses the one that it was given."""
+    if asking.f_code is not random.SystemRandom.getrandbits.__code__ or not (frame := asking.f_back):
+        return False
+    steps = [
+        step
+        for step in dis.get_instructions(frame.f_code)
+        if step.offset < frame.f_lasti and step.opname not in ("PUSH_NULL", "PRECALL", "KW_NAMES")
+    ]
+    if len(steps) < 2 or steps[-2].argval != "RandomState":
+        return False
+    seed = steps[-1].argval
+    if steps[-1].opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+        seed = frame.f_locals.get(seed, frame.f_globals.get(seed))
+    return steps[-1].opname.startswith("LOAD") and isinstance(seed, int | np.integer)
 
 
 def profiled(hook: Hook | None, function: Callable[[], T]) -> T:
@@ -75,26 +102,39 @@ def profiled(hook: Hook | None, function: Callable[[], T]) -> T:
             previous.enable()
 
 
+def with_current(hook: Hook) -> Hook:
+    """`hook`, followed by whichever hook is watching already, such as that of `jit`."""
+    outer: Any = sys.getprofile()
+
+    def both(frame: FrameType, event: str, arg: Any) -> None:
+        hook(frame, event, arg)
+        outer(frame, event, arg)
+
+    return both if callable(outer) else hook
+
+
 def without_draws(function: Callable[[], T], reached: Iterable[Any], message: str) -> T:
     """Call `function`, and raise if it draws from a generator that it makes, or finds among `reached`."""
-    search = _Search(reached)
-    generators, names = search.generators, search.names
-    generators += [random.random.__self__] if "random" in names else []  # type: ignore[attr-defined]
-    may_seed = not _MAY_SEED.isdisjoint(names)
-    if not (generators or may_seed or search.met_a_library):
+    reach, kinds = Reach(reached), _generator_types()
+    generators = [value for value in reach.objects.values() if issubclass(type(value), kinds)]
+    may_seed = not _MAY_SEED.isdisjoint(reach.names)
+    if not (generators or may_seed or reach.met_a_library):
         return function()
+    generators += [random.random.__self__] if "random" in reach.names else []  # type: ignore[attr-defined]
     before, shared, unseeded = list(map(state_of, generators)), GlobalGenerator(), []
-    outer: Any = sys.getprofile()
     was_imported = "numpy.random" in sys.modules
 
-    def hook(frame: FrameType, event: str, arg: Any) -> None:
-        if event == "call" and is_unseeded(frame) and (was_imported or not _is_importing(frame)):
+    def hook(frame: FrameType, event: str, _arg: Any) -> None:
+        if event != "call":
+            return
+        if is_unseeded(frame) and (was_imported or not _is_importing(frame)):
             unseeded.append(True)
-        if callable(outer):
-            outer(frame, event, arg)
+        elif generator := generator_behind(frame):
+            generators.append(generator)
+            before.append(state_of(generator))
 
     # Watching each call is slow, so it is left to code that may make a generator.
-    result = profiled(hook, function) if may_seed or None in before else function()
+    result = profiled(with_current(hook), function) if may_seed or None in before else function()
     if unseeded or shared.has_advanced() or list(map(state_of, generators)) != before:
         raise RuntimeError(message)
     return result
@@ -104,73 +144,3 @@ def _is_importing(frame: FrameType | None) -> bool:
     while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back
     return frame is not None
-
-
-class _Search:
-    """The generators that functions can get to by the names in their code. It runs on each call, so it is brief."""
-
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.generators: list[Any] = []
-        self.names = {"__call__", "__init__", "forward"}
-        self.met_a_library = False  # which may use NumPy's global generator
-        self._namespaces: list[Mapping[str, Any]] = []
-        self._home: str | None = None
-        nearest, seen = list(roots), dict[int, object]()
-        while nearest and len(seen) < _MAX_OBJECTS:
-            fresh = {id(x): x for x in nearest if type(x) not in _PLAIN and id(x) not in seen}
-            seen |= fresh
-            nearest = [part for value in fresh.values() for part in self._parts(value)]
-            if fresh:  # a name that is new may be an attribute of an object that is not
-                nearest += [space[name] for space in self._namespaces for name in space.keys() & self.names]
-
-    def _parts(self, value: Any) -> Iterable[Any]:
-        kind = type(value)
-        if kind is FunctionType:
-            module = str(value.__globals__.get("__name__"))
-            cells = (
-                () if module.startswith(_ENGINE) else value.__closure__
-            )  # a user's op runs for each example
-            held = [cell.cell_contents for cell in cells or () if cell != CellType()]
-            if not self._is_users(module):
-                return held
-            self.names |= (names := _mentioned(value.__code__))
-            return [*held, *map(value.__globals__.get, names), value.__defaults__, value.__kwdefaults__]
-        if issubclass(kind, PickledByRecipe):
-            return [value._recipe[1][0]]
-        if issubclass(kind, list | tuple | dict):
-            items = dict.values(value) if issubclass(kind, dict) else value
-            return () if _PLAIN.issuperset(map(type, items)) else items
-        if issubclass(kind, functools.partial):
-            return value.func, value.args, value.keywords
-        if kind in (MethodType, BuiltinFunctionType, staticmethod, classmethod, property):
-            return [getattr(value, name, None) for name in ("__self__", "__func__", "fget")]
-        if is_generator(value):
-            self.generators.append(value)
-        elif kind is ModuleType or issubclass(kind, type):
-            if self._is_users(value.__name__ if kind is ModuleType else value.__module__):
-                self._namespaces.append(vars(value))
-                return getattr(value, "__bases__", ())
-        elif kind.__dictoffset__ and not issubclass(kind, Tensor):
-            self._namespaces.append(vars(value))
-            # A model finds its layers, and a distribution its generator, by names that the user's code lacks.
-            is_searched = callable(value) or str(kind.__module__).startswith("scipy.stats")
-            return [kind, vars(value)] if is_searched else [kind]
-        return ()
-
-    def _is_users(self, module: str) -> bool:
-        """An installed package counts only if the mapped function is its own."""
-        package = str(module).partition(".")[0]
-        if package in _LIBRARIES:
-            self.met_a_library |= package in ("scipy", "pandas")
-            return False
-        self._home = self._home or package
-        file = str(getattr(sys.modules.get(package), "__file__", ""))
-        is_a_library = package != self._home and ("site-packages" in file or "dist-packages" in file)
-        self.met_a_library |= is_a_library
-        return not is_a_library
-
-
-@functools.lru_cache(maxsize=1024)
-def _mentioned(code: CodeType) -> frozenset[str]:
-    nested = [_mentioned(constant) for constant in code.co_consts if type(constant) is CodeType]
-    return frozenset(code.co_names).union(*nested)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from ..core.op import Function
+from ..core.tensor import Tensor
 
 MAX_DEPTH = 100
 MAX_ENTRIES = 1_000_000
@@ -18,7 +19,8 @@ _CONTAINERS = (list, tuple, dict)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    if not isinstance(tree, _CONTAINERS):
+    # A stand-in is slow to say what it is not, so it is asked first what it is.
+    if isinstance(tree, Tensor) or not isinstance(tree, _CONTAINERS):
         return ([], None) if tree is None else ([tree], LEAF)
     leaves: list[Any] = []
     return leaves, _flatten(tree, leaves, 0, [0])
@@ -36,7 +38,7 @@ def _flatten(tree: Any, leaves: list[Any], depth: int, entries: list[int]) -> St
     for child in children:
         if child is None:
             parts.append(None)
-        elif isinstance(child, _CONTAINERS):
+        elif not isinstance(child, Tensor) and isinstance(child, _CONTAINERS):
             parts.append(_flatten(child, leaves, depth + 1, entries))
         else:
             leaves.append(child)

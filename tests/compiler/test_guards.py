@@ -631,6 +631,9 @@ DRAWS = [
     ("", "random.Random().random()"),
     ("from scipy import stats", "stats.norm.rvs()"),
     ("from scipy import stats", "stats.Normal().sample()"),
+    ("", "np.random.RandomState().rand()"),
+    ("seed = None", "np.random.RandomState(seed).rand()"),
+    ("", "next(iter(random.random, 0))"),
     ("", "nn.Linear(1, 1).weight.detach()[0, 0]"),
 ]
 
@@ -648,6 +651,14 @@ def test_a_draw_that_examples_would_share_raises(setup, draw, wrap):
         wrap(ag.vmap(ag.grad(program(f"{setup}\nf = lambda x: x * {draw}")["f"])))(X)
 
 
+def test_a_generator_set_on_one_of_scipys_distributions(monkeypatch):
+    scope = program("from scipy import stats\nf = lambda x: x * stats.t.rvs(3)")
+    monkeypatch.setattr(scope["stats"].t, "random_state", 4)
+    assert len({float(y[0]) for y in warns_once(ag.jit(scope["f"], backend="numpy"), "2 it draws")}) == 4
+    with pytest.raises(RuntimeError, match="all examples would share"):
+        ag.vmap(scope["f"])(X)
+
+
 def test_a_users_op_draws_for_each_example():
     rng = np.random.default_rng(0)
     noisy = ag.defop(lambda x: x + rng.normal(), None)
@@ -658,6 +669,9 @@ PURE = [
     ("", "np.random.default_rng(0).normal()"),
     ("a = types.SimpleNamespace(seed=0)", "np.random.default_rng(a.seed).normal()"),
     ("", "random.Random(0).random()"),
+    ("seed = 3", "np.random.RandomState(0).rand() * np.random.RandomState(seed).rand()"),
+    ("from scipy import stats", "stats.norm(0, 1).pdf(0.3) * stats.gamma(2, scale=3).mean()"),
+    ("", "sum(map(math.sqrt, map(abs, [1, 2])))"),
     ("rng, noisy = np.random.default_rng(0), False", "(rng.normal() if noisy else 1)"),
     ("import sys; verbose = False", "(print(time.time(), file=sys.stderr) if verbose else 1)"),
     ("import logging; log = logging.getLogger('quiet')", "(log.debug('x') or 1)"),
@@ -731,6 +745,9 @@ def test_the_world_outside_is_read_on_each_call(setup, read, change, tmp_path, m
         ("import pandas as pd", "pd.Timestamp.now()", "reads the clock"),
         ("clock = functools.partial(time.time)", "clock()", "uses `clock`"),
         ("", "print(end='')", "calls print"),
+        ("", "list(map(print, ['']))", "calls print"),
+        ("", "next(iter(time.time, 0))", "calls time"),
+        ("import sys", "list(map(sys.stderr.write, ['']))", "calls"),
         ("import logging; log = logging.Logger('loud')", "log.error('')", "calls"),
         ("rng = np.random.default_rng()", "rng.normal()", "draws"),
         ("", "np.random.rand()", "draws"),

@@ -252,10 +252,11 @@ def test_a_write_under_jit_shows_in_views_and_spares_earlier_graphs():
 def test_a_result_that_depends_on_a_leaf_can_be_differentiated():
     w = Tensor(X, requires_grad=True)
     f = ag.jit(lambda x: np.sum(w * x))
-    for _ in range(2):
-        with ag.no_grad():
-            assert not f(X).requires_grad
-        f(X).backward()
+    with pytest.warns(UserWarning, match="no_grad"):
+        for _ in range(2):
+            with ag.no_grad():
+                assert not f(X).requires_grad
+            f(X).backward()
     assert_array_equal(w.grad, 2 * X)
 
 

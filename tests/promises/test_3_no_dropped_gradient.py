@@ -54,6 +54,10 @@ CONVERSIONS = {
         lambda t: scipy.optimize.newton(lambda x: x - t[0] / t[0], 1.0, lambda x: 1),
         "scipy.optimize.newton",
     ),
+    "wrapped": (lambda t: scipy.stats.skew(t), "scipy.stats.skew,"),
+    "np.r_": (lambda t: np.r_[t, 1], "np.hstack"),
+    "a draw": (lambda t: np.random.default_rng(0).normal(t[0]), "mean + std *"),
+    "no rule": (lambda t: np.polynomial.legendre.legval(0.5, t), "ag.defop"),
     "no version": (lambda t: scipy.interpolate.CubicSpline([0, 1], t), "ag.custom_vjp"),
 }
 

@@ -219,8 +219,10 @@ def test_a_rule_that_needs_numbers_is_not_checked(traces):
 
 
 def test_a_write_through_asarray_is_not_lost():
-    with pytest.raises(ValueError, match="read-only"):
-        ag.jit(lambda x: np.asarray(x).fill(0))(X)
+    x = X.copy()
+    with pytest.warns(UserWarning, match="read-only"):
+        ag.jit(lambda x: np.asarray(x).fill(0))(x)
+    assert not x.any()
 
 
 def annealed(i):
@@ -338,7 +340,8 @@ def test_a_captured_value_that_is_being_differentiated_keeps_its_gradient():
         return ag.jit(lambda x: x * w)(X).sum()
 
     w = Tensor(1.0, requires_grad=True)
-    f(w).backward()
+    with pytest.warns(UserWarning, match="shares a graph"):
+        f(w).backward()
     assert ag.grad(f)(1.0) == w.grad == 3
 
 

@@ -3,12 +3,14 @@
 import collections.abc
 import copy
 import functools
+import json
 import numbers
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 import scipy.stats
 from promises.support import finite_differences
 
@@ -131,6 +133,85 @@ def test_one_array_passed_twice_to_a_function_that_asks_which():
     np.testing.assert_array_equal(ag.grad(lambda a, b: 0.0 if b is None else a @ b)(X, X), X)
 
 
+def weigh(x):
+    return 2 if type(x) is np.ndarray else 3
+
+
+class Model:
+    def loss(self, x):
+        doubled = 2 * x
+        return np.sum(x) * {np.ndarray: 2}.get(type(doubled), 3)
+
+
+TYPE_TESTS = [
+    (lambda x: np.sum(x) * (2 if type(x) == np.ndarray else 3), X),  # noqa: E721
+    (lambda x: np.sum(x) * weigh(x), X),
+    (Model().loss, X),
+    (lambda x: np.sum(x) * len(type(x).__name__ * (type(x).__module__ == "numpy")), X),
+    (lambda x: x * (2 if type(x) in (int, float) else 3), 2.0),
+    (lambda p: sum(p) * (2 if type(p) is list else 3), [1.0, 2.0]),
+    (lambda p: sum(p) * all(type(v) is float for v in p), [1.0, 2.0]),
+    (lambda p: sum(p) * all([type(v) is float for v in p]), [1.0, 2.0]),  # noqa: C419
+    (lambda p: p["a"] * (2 if type(p["a"]) is float else 3), {"a": 2.0}),
+]
+
+
+@pytest.mark.parametrize(("f", "x"), TYPE_TESTS)
+def test_an_exact_type_test_never_takes_the_other_branch(f, x):
+    for transform in ag.grad, ag.hessian, lambda f: ag.grad(ag.checkpoint(f)), lambda f: ag.jit(ag.grad(f)):
+        with pytest.raises(TypeError, match="Use isinstance"):
+            transform(f)(x)
+    with pytest.warns(UserWarning, match="Use isinstance"):
+        assert ag.jit(f)(x) == f(x)
+
+
+def test_an_exact_type_test_raises_under_the_other_transforms():
+    f = TYPE_TESTS[1][0]
+    for run in lambda: ag.vmap(f)(np.eye(2)), lambda: ag.jvp(f, [X], [X]), lambda: ag.hvp(f)(X, X):
+        with pytest.raises(TypeError, match="in weigh"):
+            run()
+
+
+@each_transform
+def test_an_exact_type_test_that_gets_the_right_answer_is_let_be(transform):
+    def f(x, options):
+        x = np.stack(x) if type(x) is list else x
+        assert x.ndim == 1, f"{type(x)} is not a vector"
+        layer = Model()
+        layer.weights = x
+        x = layer.weights if type(layer) is Model else -x
+        pair = [x, x]
+        x = type(pair)(pair[:1])[0]
+        return np.sum(x) * (2 if type(options) is str else 3) * weigh(X)
+
+    assert transform(f)(X, "text") == 24
+
+
+def test_is_in_a_helper_is_noticed():
+    def weight(a, b):
+        return 2 if a is b else 3
+
+    def f(a, b):
+        return np.sum(a) * weight(a, b) * weight(a, X)
+
+    with pytest.raises(ValueError, match="twice"):
+        ag.grad(f)(X, X)
+    compiled, other = ag.jit(f), X + 1
+    for args in (other, X + 2), (other, other), (X, other):
+        assert compiled(*args) == f(*args)
+
+
+@each_transform
+def test_a_python_number_lacks_an_arrays_methods_if_asked_by_try(transform):
+    def f(x):
+        try:
+            return x.sum()
+        except AttributeError:
+            return 2 * x
+
+    assert transform(f)(2.0) == 4
+
+
 # Lists
 
 
@@ -194,6 +275,12 @@ def test_a_gradient_is_a_list_unless_the_list_was_used_as_an_array():
     assert ag.hessian(lambda p: p[0] ** 2 * p[1])([1.0, 2.0]) == [[4, 2], [2, 0]]
     np.testing.assert_array_equal(ag.hessian(lambda p: p @ p)([1.0, 2.0]), 2 * np.eye(2), strict=True)
     assert type(ag.grad(lambda p: p[0] * p[1])([1.0] * 1001)) is list
+
+
+@pytest.mark.parametrize("f", AS_LISTS)
+def test_a_list_stays_a_list_in_a_checkpoint(f):
+    p = [1.0, 3.0, 6.0]
+    np.testing.assert_allclose(ag.grad(ag.checkpoint(f))(p), ag.grad(f)(p))
 
 
 def test_a_function_of_a_list_runs_once():
@@ -287,6 +374,11 @@ def test_a_refusal_cannot_be_swallowed(transform, risky):
         transform(swallowing(risky))(X)
 
 
+def test_a_refusal_is_not_lost_in_minpack():
+    with pytest.raises(TypeError, match="Use root"):
+        ag.grad(lambda a: scipy.optimize.fsolve(lambda x: x - a, 0.0))(2.0)
+
+
 def test_a_refusal_under_vmap_cannot_be_swallowed():
     with pytest.raises(TypeError, match="was caught"):
         ag.vmap(swallowing(lambda a: a if a > 1 else -a))(X)
@@ -361,3 +453,65 @@ def test_is_tells_arrays_apart_on_every_call(backend):
     compiled, other = ag.jit(f), X.copy()
     for args in [(other, X + 1), (other, other), (X, other), (other, X + 1)]:
         assert compiled(*args) == f(*args)
+
+
+@pytest.mark.parametrize(
+    "indices", [[(0, 1), (2, 1)], [([0, 1], [1, 2]), ([2, 2], [0, 1])], [([1] * 40, [2] * 40)]]
+)
+def test_a_tuple_argument_indexes_one_axis_with_each_item(indices):
+    table = np.arange(9.0).reshape(3, 3)
+
+    def f(x, where):
+        return np.sum((table * x)[where]) + np.sum(table[where])
+
+    compiled = ag.jit(f)
+    assert [compiled(X, where) for where in indices] == [f(X, where) for where in indices]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, k: x @ np.random.default_rng(k).normal(size=3),
+        lambda x, k: x.sum() * FRAME.iloc[k, 0],
+        lambda x, k: x.sum() * k.bit_length(),
+        lambda x, k: x.sum() * len(json.dumps([10**k])),
+    ],
+)
+def test_code_that_turns_a_traced_value_down_runs_uncompiled(f):
+    compiled = ag.jit(f)
+    with pytest.warns(UserWarning, match=f"line {f.__code__.co_firstlineno} .*static_argnums") as caught:
+        assert [compiled(X, k) for k in (1, 2, 3)] == [f(X, k) for k in (1, 2, 3)]
+    assert len(caught) == 1
+
+
+def test_an_error_of_the_functions_own_does_not_stop_it_compiling(traces):
+    def f(x):
+        assert x[0] > 0
+        return x.sum()
+
+    compiled = ag.jit(f)
+    with pytest.raises(AssertionError):
+        compiled(-X)
+    assert (compiled(X), compiled(2 * X), traces()) == (6, 12, 2)
+
+
+def test_another_librarys_array_keeps_its_own_maths():
+    with pytest.warns(UserWarning, match="Index"):
+        assert ag.jit(lambda data: data.max())(pd.Index([1.0, np.nan])) == 1
+
+
+def test_the_caller_can_ask_for_floating_point_errors_after_compiling(backend):
+    compiled = ag.jit(np.log)
+    compiled(X)
+    with np.errstate(all="ignore"):
+        assert np.isnan(compiled(-X)).all()
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        compiled(-X)
+
+
+def test_a_model_called_outside_no_grad_warns_once():
+    messages = []
+    compiled = ag.jit(nn.Linear(3, 1), warn=messages.append)
+    for rows in 1, 2:
+        assert compiled(np.ones((rows, 3))).requires_grad
+    assert len(messages) == 1 and "no_grad" in messages[0]

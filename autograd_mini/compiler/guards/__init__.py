@@ -6,13 +6,24 @@ is scanned as it is entered: `names` says what it mentions, `scan` and `attribut
 """
 
 import gc
+import io
 import random
+import traceback
 from collections.abc import Callable
-from types import FrameType
+from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import Any, TypeVar
 
+from ...array.refusals import was_refused
 from ...transforms.closures import _rebuilt_function
-from ...transforms.draws import GlobalGenerator, is_unseeded, profiled, state_of
+from ...transforms.draws import (
+    GlobalGenerator,
+    generator_behind,
+    is_discarded_seed,
+    is_unseeded,
+    profiled,
+    state_of,
+)
+from ...transforms.identities import misled_line
 from .. import origins
 from ..examples import Examples
 from ..origins import Obstacle, Origin, users_line
@@ -38,6 +49,8 @@ class Guards:
     """A variable that it changed. That may have been once only, as when a cache is filled."""
     type_test: Obstacle | None = None
     """A question to which a traced value may have given the wrong answer, so that even this trace is of no use."""
+    failure: Obstacle | None = None
+    """An error that plain values might not have caused, as from `df.iloc[i]` or `np.random.default_rng(seed)`."""
     catches = False
     """Whether it may catch an exception."""
 
@@ -47,6 +60,7 @@ class Guards:
         self.checks = self._scan.checks
         self._origins: dict[int, tuple[Origin, Any]] = {}  # each with its scope, so that the id stays taken
         self._entered: dict[tuple[int, int], Any] = {}
+        self._may_test_types: set[int] = set()  # ids of code
         self._skipping: FrameType | None = None
         self._is_full = False
 
@@ -56,21 +70,27 @@ class Guards:
         generator, was_collecting = GlobalGenerator(), gc.isenabled()
         try:
             gc.disable()  # the finalisers that a collection runs are none of the function's doing
-            result = profiled(self._notice, lambda: f(*args, **kwargs))
+            return profiled(self._notice, lambda: f(*args, **kwargs))
+        except (TypeError, ValueError, AttributeError, AssertionError) as error:
+            if self.type_test or not was_refused():
+                self.failure = _turned_down(error)
+            raise
         finally:
             if was_collecting:
                 gc.enable()
-        self._settle(generator)
-        return result
+            self._settle(generator)
 
     def _notice(self, frame: FrameType, event: str, function: Any) -> None:
         if self._skipping is not None:
             if frame is self._skipping and event == "return":
                 self._skipping = None
+        elif event == "return":
+            if id(frame.f_code) in self._may_test_types:
+                self._check_type_tests(frame)
         elif event == "call" or event == "c_call":
             scope = frame.f_globals
             if id(scope) not in self._origins:
-                self._origins[id(scope)] = origins.of_scope(scope), scope
+                self._origins[id(scope)] = origins.of_new_scope(frame), scope
             origin = self._origins[id(scope)][0]
             if origin is Origin.ENGINE:
                 if id(frame.f_code) in _RUNS_OPS:  # an op runs again on every call
@@ -88,34 +108,48 @@ class Guards:
     def _enter(self, frame: FrameType, origin: Origin) -> None:
         code, scope = frame.f_code, frame.f_globals
         # A module is imported only once, and an inner compiled function only finds that it is being traced.
-        if code.co_filename.startswith(("<frozen importlib", "<jit>")):
+        if code.co_filename.startswith(("<frozen importlib", "<jit>")) or is_discarded_seed(frame):
             self._skipping = frame
         elif is_unseeded(frame):
             self._refuse(frame, *_DRAW)
-        elif origin is not Origin.PURE and (id(code), id(scope)) not in self._entered:
+        elif origin is Origin.PURE:
+            if generator := generator_behind(frame):
+                self._scan.generators.append(
+                    (generator, state_of(generator), Mention("", *users_line(frame)))
+                )
+        elif (id(code), id(scope)) not in self._entered:
             if origin is Origin.STANDARD and origins.of_frame(frame) is not Origin.USER:
                 return
             self._entered[id(code), id(scope)] = code
             self._scanning(self._scan.enter, code, scope, origin)
             if origin is not Origin.LAYERS:
-                self._read(names_in(code), code.co_filename)
+                self._read(names_in(code), frame)
+            if origin is Origin.USER and "type" in code.co_names:
+                self._may_test_types.add(id(code))
+        if id(code) in self._may_test_types:
+            self._check_type_tests(frame)
 
-    def _read(self, names: Names, file: str) -> None:
+    def _check_type_tests(self, frame: FrameType) -> None:
+        if not self.type_test and (line := misled_line(frame)):
+            cause = "compares type(), which a traced value cannot answer"
+            self.type_test = Obstacle(cause, "Use isinstance.", frame.f_code.co_filename, line)
+
+    def _read(self, names: Names, frame: FrameType) -> None:
+        file = frame.f_code.co_filename
         self.catches |= names.catches
         if names.clock:
             self.obstacle = self.obstacle or Obstacle("reads the clock", _OUTSIDE, file, names.clock)
         if names.seeding:
             remedy = "Make a generator of its own, with np.random.default_rng(seed)."
             self.obstacle = self.obstacle or Obstacle("seeds a global generator", remedy, file, names.seeding)
-        if names.type_test:
-            cause = "compares type(), which a traced value cannot answer"
-            self.type_test = Obstacle(cause, "Use isinstance.", file, names.type_test)
+        for line, words in names.handed_to_c.items():  # Python does not report the calls that C makes
+            for function in _builtins_named(words, frame):
+                if problem := _problem_with(function, Origin.USER):
+                    self.obstacle = self.obstacle or Obstacle(*problem, file, line)
 
     def _call(self, frame: FrameType, origin: Origin, function: Any) -> None:
-        if function.__self__ is random.random.__self__:  # type: ignore[attr-defined]
-            self._refuse(frame, *_DRAW)
-        elif origin is not Origin.ENGINE and not origins.repeats(function, origin):
-            self._refuse(frame, f"calls {function.__qualname__}(), which is not known to repeat", _OUTSIDE)
+        if problem := _problem_with(function, origin):
+            self._refuse(frame, *problem)
 
     def _refuse(self, frame: FrameType | None, cause: str, remedy: str) -> None:
         self.obstacle = self.obstacle or Obstacle(cause, remedy, *users_line(frame))
@@ -139,7 +173,8 @@ class Guards:
         scan = self._scan
         found = [Obstacle(*_DRAW, *at[1:]) for rng, state, at in scan.generators if state_of(rng) != state]
         if generator.has_advanced():
-            found.append(Obstacle(*_DRAW, *scan.attributes.mentions.get("random", Mention("", "", 0))[1:]))
+            mentions = map(scan.attributes.mentions.get, ("random", "sample", "resample"))
+            found.append(Obstacle(*_DRAW, *next(filter(None, mentions), Mention("", "", 0))[1:]))
         for value, at in scan.hidden:
             cause = f"uses `{at.name}`, and cannot tell when the {type(value).__name__} there changes"
             found.append(Obstacle(cause, _OUTSIDE, *at[1:]))
@@ -161,3 +196,30 @@ class Guards:
             *scan.scopes.values(),
             *(names for names, _, _ in scan.attributes.namespaces.values()),
         ]
+
+
+def _turned_down(error: Exception) -> Obstacle:
+    cause = f"gives a traced value to code that cannot take one ({type(error).__name__}: {error})"
+    remedy = "List that argument in static_argnums, or convert it with int() or np.array()."
+    frames = [
+        frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_back
+    ]  # Cython's have none
+    return Obstacle(cause, remedy, *users_line(frames[-1]))
+
+
+def _problem_with(function: Any, caller: Origin) -> tuple[str, str] | None:
+    """Why a call of this function in C cannot be compiled, and the remedy."""
+    if function.__self__ is random.random.__self__:  # type: ignore[attr-defined]
+        return _DRAW
+    if caller is not Origin.ENGINE and not origins.repeats(function, caller):
+        return f"calls {function.__qualname__}(), which is not known to repeat", _OUTSIDE
+    return None
+
+
+def _builtins_named(words: set[str], frame: FrameType) -> list[Any]:
+    """The functions in C that a line with these words may mean, such as `print` or `time.time`."""
+    spaces = frame.f_locals, frame.f_globals, frame.f_builtins
+    named = [next((space[word] for space in spaces if word in space), None) for word in sorted(words)]
+    named += [vars(x).get(word) for x in named if type(x) is ModuleType for word in sorted(words)]
+    methods = [getattr(x, word, None) for x in named if isinstance(x, io.IOBase) for word in sorted(words)]
+    return [x for x in named + methods if type(x) is BuiltinFunctionType]

@@ -13,6 +13,7 @@ WHOLE: Uses = {(): 0}
 
 _REFLECTION = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "__dict__", "__getattribute__"}
 _REFLECTION |= {"AttributeError", "asdict", "astuple", "attrgetter", "methodcaller"}
+_CALLS_FROM_C = {"map", "filter", "iter", "starmap", "accumulate", "reduce", "partial", "defaultdict"}
 
 
 class Names:
@@ -20,14 +21,15 @@ class Names:
     """Whether it may use attributes that it does not name."""
     catches: bool
     """Whether it may catch an exception."""
-    clock = seeding = type_test = 0
-    """Lines with what no watching would show: `np.datetime64("now")`, `np.random.seed(0)` and `type(x) is float`."""
+    clock = seeding = 0
+    """Lines with what no watching would show: `np.datetime64("now")` and `np.random.seed(0)`."""
 
     def __init__(self, code: CodeType) -> None:
         self.globals: dict[str, Uses] = defaultdict(dict)
         self.cells: dict[str, Uses] = defaultdict(dict)
         self.attributes: dict[str, Uses] = defaultdict(dict)
         self.imports: list[str] = []
+        self.handed_to_c: dict[int, set[str]] = {}  # the names on each line like `map(print, rows)`
         self.reflects = not _REFLECTION.isdisjoint(code.co_names)
         self.catches = code.co_name == "__exit__" or "suppress" in code.co_names
         steps, words = list(dis.get_instructions(code)), defaultdict[int, set[str]](set)
@@ -49,11 +51,8 @@ class Names:
         for line, found in words.items():
             if found & {"Timestamp", "datetime64", "to_datetime"} and found & {"now", "today", "utcnow"}:
                 self.clock = line
-            is_compared = (
-                "type" in self.globals and "type" in found and found & {"IS_OP", "CONTAINS_OP", "==", "!="}
-            )
-            if is_compared and found & {"ndarray", "float", "int", "float64"}:
-                self.type_test = line
+            if found & _CALLS_FROM_C:
+                self.handed_to_c[line] = found
         for constant in code.co_consts:
             if type(constant) is CodeType:  # a closure made here reads these cells without being seen to
                 for name in constant.co_freevars:
