@@ -4,9 +4,11 @@ It is a list wherever Python gives a list a meaning: `p + q` joins, and `p * 2` 
 could mean, such as `p**2`, `X @ p` or `p.sum()`, it does as an array.
 """
 
+import opcode
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -99,9 +101,16 @@ class NumberList(Wrapper):
         del self._unpacked()[key]
 
     def __iadd__(self, other: Any) -> Any:
-        if self._kind is not list or not isinstance(other, Sequence):
+        is_an_array = type(other) is not NumberList and hasattr(type(other), "__array_ufunc__")
+        if self._kind is not list or is_an_array or not isinstance(other, Iterable):
             return NotImplemented
         self._unpacked().extend(list(other))
+        return self
+
+    def __imul__(self, other: Any) -> Any:
+        if self._kind is not list or not _is_pythons("mul", list, other):
+            return NotImplemented
+        self._unpacked()[:] *= operator.index(other)
         return self
 
     def copy(self) -> Value:
@@ -124,7 +133,14 @@ class NumberList(Wrapper):
         return getattr(self._unpacked() if hasattr(self._kind, name) else self._as_array(), name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Value, **kwargs: Any) -> Any:
+        # NumPy lets a real list repeat itself for `np.int64(2) * p`, but sends a stand-in here.
+        if ufunc is np.multiply and isinstance(args[0], np.integer) and _is_at_an_operator(sys._getframe(1)):
+            return self * args[0]  # type: ignore[operator]
         return getattr(ufunc, method)(*unwrapped(args), **kwargs)
+
+
+def _is_at_an_operator(frame: FrameType) -> bool:
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
 
 
 def number_list(items: Any, readings: set[str] | None = None) -> Any:

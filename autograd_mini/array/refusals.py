@@ -59,8 +59,7 @@ def heeding_refusals(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         # NumPy and SciPy make vague errors of ours. MINPACK's is called just "error".
         if noted and type(error).__name__ in ("ValueError", "SystemError", "error"):
             raise noted[0] from None
-        packages = [package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
-        if packages[-1] == PACKAGE and "pandas" in packages and "to_numpy" not in str(error):
+        if _is_pandas_fault(error):
             error.add_note("pandas took a Tensor for an array. Call .to_numpy() on the pandas data first.")
         raise
     finally:
@@ -71,6 +70,14 @@ def heeding_refusals(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         noted[0].add_note("This error was caught, but going on without it would have changed the function.")
         raise noted[0]
     return result
+
+
+def _is_pandas_fault(error: Exception) -> bool:
+    """Whether pandas has tripped over a Tensor, as in `df.mul(t)` or `series += t`, without saying so."""
+    packages = [package_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if "pandas" not in packages or "to_numpy" in str(error):
+        return False
+    return packages[-1] == PACKAGE or "NotImplementedType" in str(error)
 
 
 def attempt(f: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

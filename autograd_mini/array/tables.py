@@ -23,23 +23,8 @@ _REDUCTIONS: dict[str, Function] = {
     name: getattr(np, f"nan{name}") for name in ("sum", "mean", "prod", "std", "var", "max", "min")
 }
 _CALL_A_METHOD = {
-    "amax",
-    "amin",
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "argsort",
-    "cumsum",
-    "cumprod",
-    "take",
-    "repeat",
-    "squeeze",
-    "transpose",
-    "swapaxes",
-    "round",
-    "around",
-    "clip",
+    *("amax", "amin", "all", "any", "argmax", "argmin", "argsort", "cumsum", "cumprod"),
+    *("take", "repeat", "squeeze", "transpose", "swapaxes"),
 }
 """NumPy's other functions that leave the work to an object's own method. The rest convert it to an array."""
 
@@ -62,8 +47,13 @@ class Labelled(Wrapper):
 
     __array_priority__ = __pandas_priority__ = 6000
 
-    def __init__(self, data: Value, axes: Sequence[Any]) -> None:
-        self._data, self._axes = data, tuple(axes)
+    def __init__(self, data: Value, axes: Sequence[Any], is_argument: bool = False) -> None:
+        self._data, self._axes, self._is_argument = data, tuple(axes), is_argument
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):  # pandas would set a column
+            _refuse("Assigning to it")
+        super().__setattr__(name, value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -168,7 +158,7 @@ class Labelled(Wrapper):
         return np.abs(self)
 
     def copy(self) -> "Labelled":
-        return self
+        return Labelled(self._data, self._axes)
 
     def astype(self, dtype: Any) -> "Labelled":
         return Labelled(self.to_numpy(dtype), self._axes)
@@ -196,6 +186,9 @@ class Labelled(Wrapper):
 class _ByPosition:
     def __init__(self, table: Labelled) -> None:
         self.table = table
+
+    def __setitem__(self, key: object, value: object) -> None:
+        _refuse("Assigning to it")
 
     def __getitem__(self, key: Any) -> Value:
         table = self.table
@@ -278,7 +271,21 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Function:
     return lambda *args: with_labels(ufunc, "__call__", args[::-1] if reflected else args, {})
 
 
+def _in_place(ufunc: np.ufunc) -> Function:
+    """As in pandas, `s += 1` shows under every name that `s` has."""
+
+    def method(self: Labelled, other: Value) -> Labelled:
+        if self._is_argument:
+            _refuse("Changing an argument in place")
+        result = with_labels(ufunc, "__call__", (self, other), {})
+        self._data, self._axes = operand(result), axes_of(result)
+        return self
+
+    return method
+
+
 for _name, _ufunc in BINARY.items():
+    setattr(Labelled, f"__i{_name}__", _in_place(_ufunc))
     setattr(Labelled, f"__r{_name}__", _operator(_ufunc, reflected=True))
 for _name, _ufunc in (BINARY | COMPARISONS | {"eq": np.equal, "ne": np.not_equal}).items():
     setattr(Labelled, f"__{_name}__", _operator(_ufunc))

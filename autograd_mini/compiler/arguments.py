@@ -129,7 +129,7 @@ def _may_be_an_index(arg: Any) -> bool:
 
 def _with_labels(tree: Any, path: tuple[Any, ...], axes: tuple[Any, ...]) -> Any:
     if not path:
-        return Labelled(tree, axes)
+        return Labelled(tree, axes, is_argument=True)
     keys = tuple(tree) if isinstance(tree, dict) else None
     items = [
         _with_labels(tree[key], path[1:], axes) if key == path[0] else tree[key]

@@ -210,7 +210,7 @@ class Compiled(PickledByRecipe):
     def _built(self, program: Program) -> Function:
         if len(program.steps) > SLOW_STEPS and not self._has_suggested_scan:
             self._has_suggested_scan = True
-            self.warn(
+            self._tell(
                 f"jit unrolls Python loops, so {self._name} has {len(program.steps):,} steps and is slow to compile. "
                 "With ag.scan or ag.while_loop, a loop's body is compiled once.",
                 *users_line(sys._getframe()),
@@ -261,6 +261,9 @@ class Compiled(PickledByRecipe):
         self._has_warned = True
         file, line = obstacle[2:] if obstacle.line else users_line(sys._getframe())
         message = f"jit runs {self._name} uncompiled: at line {line} it {obstacle.cause}. {obstacle.remedy}"
+        self._tell(message, file, line)
+
+    def _tell(self, message: str, file: str, line: int) -> None:
         if self._deliver:
             self._deliver(message)
         else:

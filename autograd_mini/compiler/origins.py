@@ -84,6 +84,12 @@ def of_frame(frame: FrameType) -> Origin:
     return Origin.ENGINE if origin is Origin.LAYERS else origin
 
 
+def is_engine_making_a_named_tuple(frame: FrameType) -> bool:
+    """The `__new__` of a named tuple has globals of its own, which look like a user's."""
+    is_new = str(frame.f_globals.get("__name__")).startswith("namedtuple_")
+    return is_new and frame.f_back is not None and of_frame(frame.f_back) is Origin.ENGINE
+
+
 def users_line(frame: FrameType | None) -> tuple[str, int]:
     """The file and line of the innermost call that the user's code is making, outside installed packages if any."""
     lines = []

@@ -28,7 +28,7 @@ def stand_in_for(given: Any, value: Value, node: Any) -> Any:
     if isinstance(given, Tensor) and not isinstance(given, StandIn):
         return wrap(value, node, Tensor)
     tensor = like(given, wrap(value, node, StandIn))
-    return Labelled(tensor, axes) if (axes := axes_of(given)) else tensor
+    return Labelled(tensor, axes, is_argument=True) if (axes := axes_of(given)) else tensor
 
 
 def number_types(sequence: Any) -> set[type]:

@@ -70,22 +70,27 @@ def type_tests(code: CodeType) -> list[TypeTest]:
     steps, words = list(dis.get_instructions(code)), defaultdict[int, set[str]](set)
     for step in steps:
         words[_start(step)[0]] |= _words(step)
-    calls = Counter(_start(step) for step in steps if step.opname == "CALL")
-    found = []
+    calls, found = Counter(_start(step) for step in steps if step.opname == "CALL"), []
     for i, step in enumerate(steps):
         line = _start(step)[0]
-        is_constructor = calls[_start(step)] > 1  # as in type(x)(items), where two calls start at one place
-        if (
-            (step.opname, step.argval) == ("LOAD_GLOBAL", "type")
-            and words[line] & _TESTS
-            and not is_constructor
-        ):
-            inside = list(itertools.takewhile(lambda s: s.opname not in ("PRECALL", "CALL"), steps[i + 1 :]))
-            if inside and inside[0].opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
-                name = inside[0].argval  # or a pair, where one step loads two
-                rest = set().union(*map(_words, inside[1:]))
-                found.append(TypeTest(line, name if type(name) is str else name[0], rest, words[line]))
+        is_tested = words[line] & _TESTS and calls[_start(step)] < 2  # two calls start at `type(x)(items)`
+        if (step.opname, step.argval) != ("LOAD_GLOBAL", "type") or not is_tested:
+            continue
+        inside = list(itertools.takewhile(lambda s: s.opname not in ("PRECALL", "CALL"), steps[i + 1 :]))
+        rest = set().union(*map(_words, inside[1:]))
+        found += [TypeTest(line, name, rest, words[line]) for name in _variables(inside[:1])[:1]]
+        # From Python 3.12, a list comprehension has no frame to show its variable. Its source is tested instead.
+        if "LOAD_FAST_AND_CLEAR" in words[line]:
+            sources = [
+                a for a, b in itertools.pairwise(steps) if b.opname == "GET_ITER" and _start(a)[0] == line
+            ]
+            found += [TypeTest(line, name, rest | _SUBSCRIPTS, words[line]) for name in _variables(sources)]
     return found
+
+
+def _variables(steps: list[dis.Instruction]) -> list[str]:
+    loads = [step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))]
+    return [name for load in loads for name in ([load] if type(load) is str else load)]  # a step may load two
 
 
 def _start(step: dis.Instruction) -> tuple[int, int]:

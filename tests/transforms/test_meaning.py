@@ -218,9 +218,16 @@ def test_a_python_number_lacks_an_arrays_methods_if_asked_by_try(transform):
 def grown(p):
     q = p[:]
     q += [p[0] * p[1]]
+    q += (2 * v for v in p[:2])
     q.append(2.0)
     q[0] = q.pop() * q[0]
     return sum(q) / len(q)
+
+
+def doubled_in_place(p):
+    q = r = p[:]
+    q *= 2
+    return sum(r) * len(np.int64(2) * p) + np.sum(np.multiply(np.int64(3), p))
 
 
 def unpacked(p):
@@ -237,6 +244,7 @@ AS_LISTS = [
     lambda p: np.sum(np.exp(p)) + X @ p[:3],
     lambda p: np.linalg.norm(p) + np.sum(np.concatenate([p, X]) * 2) + np.sum(p[:3] - X),
     grown,
+    doubled_in_place,
     unpacked,
 ]
 
@@ -297,7 +305,17 @@ def test_a_function_of_a_list_runs_once():
 
 SERIES = pd.Series([1.0, 2.0, np.nan, 4.0], index=[3, 2, 1, 0])
 FRAME = pd.DataFrame({"a": [1.0, 2, 3, 5], "b": [10, 20, 60, 0]}, index=SERIES.index)
+
+
+def shifted_in_place(w, s, _df):
+    scaled = w * s
+    alias, before = scaled, scaled.copy()
+    scaled += 1
+    return (alias * before).sum()
+
+
 WITH_PANDAS = [
+    shifted_in_place,
     lambda w, s, df: w * s.std(),
     lambda w, s, df: (w * s).std() + np.std(w * s) + (s * w).var(ddof=0),
     lambda w, s, df: np.sum((s - w * df["a"]) ** 2) + np.mean(np.exp(-w * s)),
@@ -321,6 +339,21 @@ def test_the_gradient_through_pandas(f):
     expected = finite_differences(lambda w: f(float(w), SERIES, FRAME), 0.5)
     for gradient in ag.grad(f), ag.jit(ag.grad(f)):
         assert gradient(0.5, SERIES, FRAME) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda df: df.__isub__(1), lambda df: setattr(df, "a", 0), lambda df: df.iloc.__setitem__(0, 1)],
+)
+def test_a_change_to_a_pandas_argument_is_not_lost(change):
+    with pytest.raises(TypeError, match="to_numpy"):
+        ag.jit(change)(FRAME)
+
+
+@pytest.mark.parametrize("f", [lambda w: SERIES.copy().__iadd__(w), lambda w: FRAME.mul(w[:2])])
+def test_pandas_own_errors_about_a_tensor_name_the_fix(f):
+    with pytest.raises((TypeError, AttributeError), match="to_numpy"):
+        ag.grad(f)(np.ones(4))
 
 
 def test_a_series_is_indexed_by_label_and_can_be_differentiated():

@@ -120,6 +120,8 @@ class Guards:
         elif (id(code), id(scope)) not in self._entered:
             if origin is Origin.STANDARD and origins.of_frame(frame) is not Origin.USER:
                 return
+            if origins.is_engine_making_a_named_tuple(frame):
+                return
             self._entered[id(code), id(scope)] = code
             self._scanning(self._scan.enter, code, scope, origin)
             if origin is not Origin.LAYERS:
