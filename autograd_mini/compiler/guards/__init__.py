@@ -72,8 +72,10 @@ class Guards:
             gc.disable()  # the finalisers that a collection runs are none of the function's doing
             return profiled(self._notice, lambda: f(*args, **kwargs))
         except (TypeError, ValueError, AttributeError, AssertionError) as error:
-            if self.type_test or not was_refused():
-                self.failure = _turned_down(error)
+            # Cython's frames lead nowhere. What the engine itself raises, it means.
+            *_, raiser = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_back)
+            if self.type_test or not (was_refused() or origins.of_frame(raiser) is Origin.ENGINE):
+                self.failure = _turned_down(error, raiser)
             raise
         finally:
             if was_collecting:
@@ -200,13 +202,10 @@ class Guards:
         ]
 
 
-def _turned_down(error: Exception) -> Obstacle:
+def _turned_down(error: Exception, raiser: FrameType) -> Obstacle:
     cause = f"gives a traced value to code that cannot take one ({type(error).__name__}: {error})"
     remedy = "List that argument in static_argnums, or convert it with int() or np.array()."
-    frames = [
-        frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_back
-    ]  # Cython's have none
-    return Obstacle(cause, remedy, *users_line(frames[-1]))
+    return Obstacle(cause, remedy, *users_line(raiser))
 
 
 def _problem_with(function: Any, caller: Origin) -> tuple[str, str] | None:
