@@ -272,3 +272,10 @@ def test_log_densities_fuse(name):
 
     program = recorded(ag.value_and_grad(cost), np.array([1.0] * len(SHAPES[name]) + place), np.ones(1000))
     assert not [step for step in fuse(Lowering(program).planner.work) if isinstance(step, Call)]
+
+
+def test_the_compiled_normal_tail_is_scipy_s(backend):
+    x = np.concatenate([np.linspace(-30, 8, 381), [-1e3, -1e8]])
+    assert_allclose(ag.jit(stats.norm.logcdf)(x), scipy.stats.norm.logcdf(x), rtol=1e-13)
+    hazard = np.sqrt(2 / np.pi) / sp.erfcx(-x / np.sqrt(2))
+    assert_allclose(ag.jit(ag.elementwise_grad(stats.norm.logcdf))(x), hazard, rtol=1e-13)

@@ -7,7 +7,7 @@ import numpy as np
 from ...drop_in import Function, Value
 from .._common import sp
 from .._tails import log_stdtr
-from ._formulas import beta_tail, gamma_tail, log_gamma, xlog1py, xlogy
+from ._formulas import beta_tail, gamma_tail, log_gamma, log_ndtr, xlog1py, xlogy
 from ._objects import Distribution
 from ._univariate import Formulas, distribution
 
@@ -50,7 +50,7 @@ def _cauchy_cdf(z: Value) -> Value:
     return np.arctan2(1, -z) / math.pi
 
 
-norm = _symmetric("norm", lambda z: z * z * -0.5 - _LOG_ROOT_2PI, sp.ndtr, sp.log_ndtr, sp.ndtri)
+norm = _symmetric("norm", lambda z: z * z * -0.5 - _LOG_ROOT_2PI, sp.ndtr, log_ndtr, sp.ndtri)
 logistic = _symmetric(
     "logistic", lambda z: -2 * np.logaddexp(z / 2, z / -2), sp.expit, sp.log_expit, sp.logit
 )
@@ -133,7 +133,7 @@ lognorm = distribution(
     "lognorm",
     Formulas(
         _lognorm_log_density,
-        lambda z, s, upper, log: (sp.log_ndtr if log else sp.ndtr)(np.log(z) / (-s if upper else s)),
+        lambda z, s, upper, log: (log_ndtr if log else sp.ndtr)(np.log(z) / (-s if upper else s)),
         lambda q, s, upper: np.exp(sp.ndtri(q) * (-s if upper else s)),
         low=0,
     ),

@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
-from ... import Tensor
+from ... import Tensor, elementwise_grad
 from ...drop_in import Value
 from ...extend import Composite, Kind, apply
 from .. import special
@@ -61,6 +62,46 @@ _log_gamma = Composite(
 def log_gamma(x: Value) -> Value:
     """For x > 0."""
     return apply(_log_gamma, x)
+
+
+# The same goes for the normal tail. Under jit, erfcx(z) is a polynomial in u = 4 / (4 + z), times u.
+
+_U = (chebyshev.chebpts1(200) + 1) / 2
+_ERFCX = chebyshev.cheb2poly(chebyshev.chebfit(2 * _U - 1, sp.erfcx(4 / _U - 4) / _U, 22))[::-1].tolist()
+
+
+def _normal_parts(x: Value) -> tuple[Value, Value]:
+    """Two factors of the probability beyond |x|. The second is exp(−x² / 2)."""
+    u = 4 / (4 + np.abs(x) * math.sqrt(0.5))
+    return np.polyval(_ERFCX, 2 * u - 1) * u * 0.5, np.exp(x * x * -0.5)
+
+
+def _log_ndtr_forward(x: Value) -> Value:
+    if not isinstance(x, Tensor):
+        return sp.log_ndtr(x)
+    scaled, bell = _normal_parts(x)
+    return np.where(x < 0, np.log(scaled) - x * x * 0.5, np.log1p(-(scaled * bell)))
+
+
+def _log_ndtr_slope_forward(x: Value) -> Value:
+    if not isinstance(x, Tensor):
+        return math.sqrt(2 / math.pi) / sp.erfcx(x * -math.sqrt(0.5))
+    scaled, bell = _normal_parts(x)
+    return np.where(x < 0, 1, bell) / np.where(x < 0, scaled, 1 - scaled * bell) / math.sqrt(2 * math.pi)
+
+
+_curvature = elementwise_grad(elementwise_grad(sp.log_ndtr))
+_log_ndtr_slope = Composite(
+    "normal_hazard", Kind.ELEMENTWISE, _log_ndtr_slope_forward, (lambda g, _y, x: g * _curvature(x),)
+)
+_log_ndtr = Composite(
+    "normal_log_cdf", Kind.ELEMENTWISE, _log_ndtr_forward, (lambda g, _y, x: g * apply(_log_ndtr_slope, x),)
+)
+
+
+def log_ndtr(x: Value) -> Value:
+    """For finite x."""
+    return apply(_log_ndtr, x)
 
 
 def gamma_tail(a: Value, x: Value, upper: bool, log: bool) -> Value:
