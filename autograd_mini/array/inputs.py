@@ -48,7 +48,10 @@ def as_array(data: Any) -> NDArray[Any]:
         array = array.astype(complex if any(isinstance(item, complex) for item in array.flat) else float)
     if array.dtype.kind not in "biufc":
         if hasattr(data, "toarray"):
-            raise TypeError(f"A sparse {type(data).__name__} is not supported. Use .toarray(), or defop.")
+            raise TypeError(
+                f"A sparse {type(data).__name__} cannot be used as an array. To multiply Tensors, wrap it in "
+                "autograd_mini.scipy.sparse.csr_array. Under jit, close over it instead of passing it in."
+            )
         content = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
         raise TypeError(f"Expected numeric data, but got {type(data).__name__} ({content}).")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

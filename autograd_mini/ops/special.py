@@ -12,6 +12,7 @@ from ..core.tensor import apply
 from .basic import elementwise
 from .declare import Composite, not_offered
 from .elementwise import keep
+from .selection import Selected
 
 # With SCIPY_ARRAY_API=1, SciPy hides its ufuncs in wrappers that refuse Tensors.
 sp = SimpleNamespace(**{name: inspect.unwrap(getattr(scipy.special, name)) for name in scipy.special.__all__})
@@ -76,6 +77,10 @@ def _beta_density(a: Value, b: Value, x: Value) -> Value:
     return at_ends * np.exp(keep(exponent - sp.betaln(a, b), matters))
 
 
+def _student_density(df: Value, t: Value) -> Value:
+    return np.exp((df + 1) / -2 * np.log1p(t * t / df) - sp.betaln(df / 2, 0.5)) / np.sqrt(df)
+
+
 def _incomplete(ufunc: np.ufunc, by_limit: Function) -> None:
     """Declare an integral of a density up to, or on from, its last argument."""
 
@@ -91,6 +96,7 @@ _incomplete(sp.gammainc, lambda g, _y, a, x: g * _gamma_density(a, x))
 _incomplete(sp.gammaincc, lambda g, _y, a, x: -g * _gamma_density(a, x))
 _incomplete(sp.betainc, lambda g, _y, a, b, x: g * _beta_density(a, b, x))
 _incomplete(sp.betaincc, lambda g, _y, a, b, x: -g * _beta_density(a, b, x))
+_incomplete(sp.stdtr, lambda g, _y, df, t: g * _student_density(df, t))
 
 
 def _bell_forward(x: Value, rate: float) -> Value:
@@ -135,14 +141,25 @@ def _density_over_ndtr_vjp(g: Value, y: Value, x: Value) -> Value:
 
 _log_ndtr_slope = Composite("log_ndtr_slope", Kind.ELEMENTWISE, _density_over_ndtr, (_density_over_ndtr_vjp,))
 
-elementwise(sp.erf, lambda g, _y, x: g * apply(_bell, x, rate=1.0) * (2 / _ROOT_PI))
-elementwise(sp.erfc, lambda g, _y, x: g * apply(_bell, x, rate=1.0) * (-2 / _ROOT_PI))
+
+def _levelling_off(ufunc: np.ufunc, slope: Function, flat_at: Function = np.isinf) -> None:
+    """Declare a function whose tail is so flat that it outweighs the infinite slope of (∞ − μ) / σ."""
+
+    def rule(g: Value, _y: Value, x: Value) -> Selected:
+        varies = np.logical_not(flat_at(x))
+        return Selected(keep(g, varies) * slope(keep(x, varies)), varies)
+
+    elementwise(ufunc, rule)
+
+
+_levelling_off(sp.erf, lambda x: apply(_bell, x, rate=1.0) * (2 / _ROOT_PI))
+_levelling_off(sp.erfc, lambda x: apply(_bell, x, rate=1.0) * (-2 / _ROOT_PI))
+_levelling_off(sp.ndtr, _normal_density)
+_levelling_off(sp.log_ndtr, lambda x: apply(_log_ndtr_slope, x), lambda x: x == np.inf)
 elementwise(sp.erfcx, _erfcx_vjp)
 elementwise(sp.erfinv, lambda g, y, _x: g * np.exp(y * y) * (_ROOT_PI / 2))
 elementwise(sp.erfcinv, lambda g, y, _x: g * np.exp(y * y) * (-_ROOT_PI / 2))
-elementwise(sp.ndtr, lambda g, _y, x: g * _normal_density(x))
 elementwise(sp.ndtri, lambda g, y, _x: g / _normal_density(y))
-elementwise(sp.log_ndtr, lambda g, _y, x: g * apply(_log_ndtr_slope, x))
 elementwise(sp.expit, lambda g, y, x: g * y * sp.expit(-x))  # 1 - y would lose the right tail
 elementwise(sp.log_expit, lambda g, _y, x: g * sp.expit(-x))
 elementwise(sp.logit, lambda g, _y, x: g / (x * (1 - x)))

@@ -4,8 +4,11 @@ import importlib
 
 import numpy as np
 import pytest
+import scipy.optimize
+import scipy.sparse
 import scipy.spatial.distance
 
+import autograd_mini as ag
 from autograd_mini import Tensor
 from autograd_mini.drop_in import replaces
 
@@ -42,3 +45,14 @@ def test_an_unsupported_option_raises_by_name_unless_it_has_its_default():
         replacement([Tensor(2.0)], 3.0, "other")
     with pytest.raises(NotImplementedError, match="original.*anything="):
         replacement([1.0], scale=Tensor(2.0), anything=1)
+
+
+def test_scipys_own_root_names_our_import():
+    with pytest.raises(TypeError, match="from autograd_mini.scipy import optimize"):
+        ag.grad(lambda p: scipy.optimize.root(lambda x: x - p, [0.0]).x[0])(1.0)
+
+
+@pytest.mark.parametrize("f", [lambda A: Tensor(np.ones(2)) @ A, ag.jit(lambda A: A @ np.ones(2))])
+def test_a_sparse_array_in_the_wrong_place_names_the_fix(f):
+    with pytest.raises(TypeError, match="autograd_mini.scipy.sparse.csr_array. Under jit, close over it"):
+        f(scipy.sparse.csr_array(np.eye(2)))

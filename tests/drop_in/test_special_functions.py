@@ -33,9 +33,21 @@ def test_shapes_do_not_matter_at_the_ends():
     assert not ag.hessian(f)(p).any()
 
 
-def test_scipys_own_incomplete_gamma_names_our_import():
+@pytest.mark.parametrize("f", [scipy.special.gammainc, scipy.special.stdtr])
+def test_scipys_own_by_a_shape_parameter_names_our_import(f):
     with pytest.raises(NotImplementedError, match="autograd_mini.scipy.special"):
-        ag.grad(scipy.special.gammainc)(2.0, 1.0)
+        ag.grad(f)(2.0, 1.0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("f", [special.ndtr, special.erf, special.erfc, special.log_ndtr])
+def test_an_infinite_cut_point_adds_nothing_to_the_slopes(f):
+    def total(p, cuts):
+        return np.sum(f((cuts - p[0]) / p[1]))
+
+    p, cuts = np.array([0.3, 1.5]), np.array([1, np.inf, np.inf if f is special.log_ndtr else -np.inf])
+    for derivative in ag.grad(total), ag.hessian(total), ag.jit(ag.hessian(total), backend="numpy"):
+        assert_allclose(derivative(p, cuts), derivative(p, cuts[:1]), equal_nan=False)
 
 
 def test_what_is_not_supported_raises():

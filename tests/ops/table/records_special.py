@@ -34,5 +34,6 @@ record(
     [sp.betainc, sp.betaincc],
     lambda d: call(parameter(d, 0.5, 3.2, 1), d.one(2.5, 1), d.array(None, 0.1, 0.9, max_dims=2)),
 )
+record(sp.stdtr, lambda d: call(parameter(d, 0.5, 3.2, 1), d.array(max_dims=2)), label="by t")
 record([sp.jv, sp.yv, sp.iv, sp.ive, sp.kv], lambda d: call(parameter(d, 0.0, 1.5, 2, -1), positive(d, True)))
 record(sp.yn, lambda d: call(parameter(d, 0, 2, -1), positive(d)))
