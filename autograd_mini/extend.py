@@ -6,7 +6,6 @@ docs/architecture.md shows them in use.
 from numpy.typing import ArrayLike
 
 from .array.inputs import Wrapper
-from .array.layers import ancestors
 from .array.modes import using
 from .array.refusals import ConversionError, attempt, in_transform
 from .array.stand_ins import StandIn as _StandIn
@@ -23,8 +22,8 @@ from .ops.declare import Composite, ToldWhatIsWanted, array, batched_by
 from .ops.elementwise import keep
 from .ops.several import Bundle
 from .transforms.batching import per_example
-from .transforms.closures import Closure, convert_closure, isolated
-from .transforms.trees import flatten, leaves_like, paths, tree_map, unflatten
+from .transforms.closures import Closure, convert_closure, isolated, without_gradients
+from .transforms.trees import flatten, paths, tree_map, unflatten
 
 __all__ = [
     # Ops
@@ -48,7 +47,6 @@ __all__ = [
     # Watching or changing what the engine does
     "Mode",
     "Node",
-    "ancestors",
     "dense",
     "node_of",
     "using",
@@ -56,9 +54,9 @@ __all__ = [
     "Closure",
     "convert_closure",
     "isolated",
+    "without_gradients",
     # Containers
     "flatten",
-    "leaves_like",
     "paths",
     "tree_map",
     "unflatten",

@@ -29,6 +29,7 @@ from ..extend import (
     in_transform,
     isolated,
     tree_map,
+    without_gradients,
 )
 
 Params: TypeAlias = Sequence[Value]
@@ -67,13 +68,18 @@ def solver(original: Function) -> Callable[[Function], Function]:
 
 
 def _giving_arrays(callback: Function) -> Function:
-    """If the callback's result has a gradient, converting it raises, and so stops SciPy's own solver."""
+    """If the callback's result has a gradient, converting it raises, and so stops SciPy's own solver.
+
+    A switch such as `t < onset` leaves no gradient in the result, so the ops are watched as well. Outside
+    transforms only the first call is, because a callback that is being watched cannot run compiled.
+    """
+    calls = itertools.count()
 
     def plain(x: Any) -> Any:
         return np.asarray(x)[()] if isinstance(x, Tensor) else x
 
     def watched(*args: Any) -> Any:
-        out = callback(*args)
+        out = without_gradients(callback, *args) if in_transform() or not next(calls) else callback(*args)
         return tree_map(plain, out) if holds_tensor(out) else out
 
     return watched

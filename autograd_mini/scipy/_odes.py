@@ -30,11 +30,15 @@ from ._callbacks import (
     split,
     with_derivative,
 )
+from ._jumps import nudgeable, refuse_moving_jumps_along
 
 MAX_SENSITIVITIES = 32
 """With more parameters than this, the adjoint is cheaper."""
 MAX_DENSE_STATES, MAX_DENSE_STATES_OF_LSODA = 100, 1000
 """The largest systems whose Jacobian is left dense. LSODA takes no sparse one."""
+
+_STEPS_PER_PANEL = 8
+"""A panel of the quadrature has 15 nodes, so it still sees all that the solver saw."""
 
 START_TIME, TIMES = 0, 1
 """The first two parameters of every problem."""
@@ -121,12 +125,17 @@ def _tangents(
     def start(known: Params) -> Value:
         return pushed(functools.partial(_nudged_start, problem, known[:count]), known)
 
-    def solve(t0: Value, times: Value, z0: Value, y: Value, slope: Function) -> Fields:
+    def solve(
+        t0: Value, times: Value, z0: Value, y: Value, slope: Function, nudged: Function | None = None
+    ) -> Fields:
         sign = -1 if np.any(times < t0) else 1
         grid, places = np.unique(sign * times, return_inverse=True)
         if np.all(times == t0):
             return {"z": np.tile(z0, (len(times), 1))}
-        z = _run(both, slope, t0, sign * grid[-1], z0, t_eval=sign * grid).y.T[places]
+        run = _run(both, slope, t0, sign * grid[-1], z0, t_eval=sign * grid, dense_output=bool(nudged))
+        z = run.y.T[places]
+        if nudged:
+            refuse_moving_jumps_along(problem.name, nudged, run.sol.ts, run.sol(run.sol.ts)[::width].T)
         if y is not None:
             _check_same_path(problem, z[:, ::width], y)
         return {"z": z}
@@ -136,7 +145,8 @@ def _tangents(
         problem.name, derived(problem.slope, slope, known), start, _widened(problem.options, size, width)
     )
     z0 = start(stop_gradient(known))
-    z = solved(problem.name, solve, params[START_TIME], params[TIMES], z0, y, slope=both.slope)["z"]
+    callbacks = {"slope": both.slope, "nudged": nudgeable(problem.slope, params, wanted)}
+    z = solved(problem.name, solve, params[START_TIME], params[TIMES], z0, y, **callbacks)["z"]
     return _with_derivative(both, z).reshape(len(z), size, width)[..., 1:]
 
 
@@ -172,13 +182,21 @@ def _by_adjoint(problem: Problem, params: Params, wanted: list[int], g: Value, y
         return joined(pulled(lambda params: problem.slope.bind(params)(t, y), params, wanted, adjoint))
 
     def solve(
-        params: Params, g: Value, y: Value, slope: Function, by_state: Function, by_params: Function
+        params: Params,
+        g: Value,
+        y: Value,
+        slope: Function,
+        by_state: Function,
+        by_params: Function,
+        nudged: Function | None = None,
     ) -> Fields:
         times, scales, unit = [params[START_TIME], *params[TIMES]], _scales(params, wanted), magnitude(g)
         adjoint, share = np.zeros(g.shape[1]), np.zeros(len(scales))
         if np.any(g) and times[0] != times[-1]:
             path = _run(problem, slope, times[0], times[-1], problem.start(params), dense_output=True).sol
             _check_same_path(problem, path(params[TIMES]).T, y)
+            if nudged:
+                refuse_moving_jumps_along(problem.name, nudged, path.ts, path(path.ts).T)
         for end, begin, jump in zip(times[::-1], times[-2::-1], g[::-1] / unit):
             adjoint = adjoint + jump
             if end != begin and np.any(adjoint):
@@ -206,20 +224,19 @@ def _by_adjoint(problem: Problem, params: Params, wanted: list[int], g: Value, y
         return pulled(inner, known, again, unit)
 
     callbacks = {f.__name__: derived(problem.slope, f, params) for f in (by_state, by_params)}
-    share = solved(
-        problem.name, solve, params, g, y, slope=problem.slope._replace(captured=list(params)), **callbacks
-    )
+    slope, nudged = problem.slope._replace(captured=list(params)), nudgeable(problem.slope, params, wanted)
+    share = solved(problem.name, solve, params, g, y, slope=slope, nudged=nudged, **callbacks)
     return with_derivative(problem.name, share["share"], [*params, g], pullback)
 
 
 def _integral(problem: Problem, f: Function, steps: NDArray[Any], rtol: float) -> Value:
-    """Over the sorted `steps` of the solver, within each of which y and the adjoint are smooth."""
+    """Over the sorted `steps` of the solvers of y and the adjoint, which crowd where those change fast."""
     value, _, info = integrate.quad_vec(
         f,
         steps[0],
         steps[-1],
         epsrel=rtol,
-        points=steps[1:-1],
+        points=steps[_STEPS_PER_PANEL:-1:_STEPS_PER_PANEL],
         limit=10_000 + len(steps),
         quadrature="gk15",
         full_output=True,

@@ -26,6 +26,7 @@ from ._callbacks import (
     split,
     with_derivative,
 )
+from ._jumps import nudgeable, refuse_moving_jumps
 from ._odes import solution
 
 __all__ = ["odeint", "quad", "solve_ivp"]
@@ -177,7 +178,8 @@ def _with_leibniz_rule(
                 return joined(pulled(lambda p: f.bind(p)(x).reshape(weights.shape), params, inner, weights))
 
             slope = derived(f, gradient, [*params, weights])
-            flat = solved("quad", functools.partial(_each_entry, options), a, b, inside, f=slope)["integrals"]
+            solve, nudged = functools.partial(_each_entry, options), nudgeable(f, params, inner)
+            flat = solved("quad", solve, a, b, inside, f=slope, nudged=nudged)["integrals"]
             flat = _with_leibniz_rule(flat, slope, a, b, inside, options)
             shares += split(unit * flat, [params[i] for i in inner])
         for place, limit, sign in (count, a, -1), (count + 1, b, 1):
@@ -191,7 +193,9 @@ def _with_leibniz_rule(
     return with_derivative("quad", integral, [*f.captured, a, b, inside], pullback)
 
 
-def _each_entry(options: Fields, a: Value, b: Value, inside: Value, f: Function) -> Fields:
+def _each_entry(
+    options: Fields, a: Value, b: Value, inside: Value, f: Function, nudged: Function | None = None
+) -> Fields:
     """QUADPACK on each entry, which so gets its own tolerance. Their nodes mostly coincide."""
     at = functools.cache(f)
 
@@ -206,6 +210,10 @@ def _each_entry(options: Fields, a: Value, b: Value, inside: Value, f: Function)
                 raise not_converged("The derivative of quad", result[3])
         return result[0]
 
+    if nudged:  # to integrate once more gives nodes that resolve the integrand
+        nodes: dict[float, Value] = {}
+        run(lambda x: nodes.setdefault(x, np.sum(nudged(x, 0.0))))
+        refuse_moving_jumps("quad", nudged, np.array(sorted(nodes)))
     with np.errstate(all="ignore"):
         count = len(f(float(inside)))
     return {"integrals": np.array([integral(index) for index in range(count)])}

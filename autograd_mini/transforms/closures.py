@@ -17,13 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..array.inputs import NUMBERS
-from ..array.layers import alias, constant, held, layers_of, live, peek
+from ..array.layers import alias, constant, held, layers_of, live, peek, reaches_a_leaf
+from ..array.modes import using
 from ..array.refusals import ConversionError, attempt
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
-from ..core.modes import current_context, unrecorded
-from ..core.op import Function, Op, Value
+from ..core.graph import Node
+from ..core.modes import Apply, Mode, current_context, levels, unrecorded
+from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply, wrap
 from .derivatives import node_in
 from .trees import container, flatten, tree_map, unflatten
@@ -31,6 +33,23 @@ from .wrappers import PickledByRecipe
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas"}
 _FIXED_CODE = {*_LIBRARIES, "autograd_mini"}
+_SMOOTH = {
+    *(
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "negative",
+        "power",
+        "square",
+        "sqrt",
+        "sum",
+        "copy",
+        "astype",
+    ),
+    *("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "expit"),
+}
+"""Common ops that have neither jumps nor kinks. To leave one out only costs time."""
 
 
 class Closure(NamedTuple):
@@ -40,6 +59,8 @@ class Closure(NamedTuple):
     captured: list[Tensor]
     needs_numbers: bool
     """It branches on its arguments, say, so it cannot be batched or compiled."""
+    is_smooth: bool
+    """It is known to have neither jumps nor kinks."""
 
 
 def convert_closure(f: Function, *examples: Value) -> Closure:
@@ -56,6 +77,25 @@ def convert_closure(f: Function, *examples: Value) -> Closure:
 def isolated(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call `f` as if no transform or `no_grad` were running, so that it can use transforms of its own on arrays."""
     return contextvars.Context().run(np.errstate(**np.geterr())(f), *args, **kwargs)
+
+
+def without_gradients(f: Function, /, *args: Any) -> Any:
+    """Call `f`, but raise ConversionError if it so much as compares an outside Tensor that has a gradient."""
+    with using(_RefusingGradients()):
+        return f(*args)
+
+
+class _RefusingGradients(Mode):
+    def __init__(self) -> None:
+        self.level = next(levels)  # transforms that start later are the function's own business
+
+    def apply(self, op: Op, args: Sequence[Value], kwargs: dict[str, Any], proceed: Apply) -> Value:
+        recording = range(current_context().paused + 1, self.level)
+        for arg in args:
+            node = arg._node if isinstance(arg, Tensor) else None
+            if isinstance(node, Node) and node.layer.level in recording and reaches_a_leaf(node):
+                raise ConversionError("A callback reads a Tensor that has a gradient.")
+        return proceed(op, args, kwargs)
 
 
 def _example(value: Value) -> Value:
@@ -77,7 +117,7 @@ class _Tape(Scope):
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_incomplete = False
+        self.is_incomplete, self.is_smooth = False, True
         self.constants: dict[Placeholder, Value] = {}
         self.captured: dict[tuple[int, int], tuple[Placeholder, Tensor]] = {}
         self.steps: list[tuple[Placeholder, Function, list[Placeholder]]] = []
@@ -97,7 +137,7 @@ class _Tape(Scope):
             return unflatten(structure, [values[result] for result in results])
 
         tensors = [tensor for _, tensor in self.captured.values()]
-        return Closure(lambda captured: functools.partial(replay, captured), tensors, False)
+        return Closure(lambda captured: functools.partial(replay, captured), tensors, False, self.is_smooth)
 
     def process(self, op: Op, values: list[Value], nodes: list[Any], kwargs: dict[str, Any]) -> Value:
         operands = [node or self._capture(value) for value, node in zip(values, nodes)]
@@ -106,6 +146,8 @@ class _Tape(Scope):
         if self.level <= current_context().paused:
             run = functools.partial(unrecorded, run)
         self.steps.append((result := self._slot(out), run, operands))
+        is_linear = op.kind in (Kind.REARRANGEMENT, Kind.PRODUCT)
+        self.is_smooth &= (is_linear or op.name in _SMOOTH) and result.dtype.kind == "f"
         return wrap(out, result)
 
     def reveal(self, node: Any, what: str) -> None:
@@ -166,7 +208,7 @@ def _copied(f: Function, examples: Sequence[Value]) -> Closure:
             raise RuntimeError("A callback no longer gives what it first did. Pass it what varies in `args`.")
         return bind(values)
 
-    return Closure(bind_if_unchanged, captured, True)
+    return Closure(bind_if_unchanged, captured, True, False)
 
 
 def _plain(out: Value) -> Value:
