@@ -1,5 +1,7 @@
 import contextlib
+import functools
 import math
+import os
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from autograd_mini import Tensor, nn
 from autograd_mini.scipy import integrate
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 
 
@@ -27,20 +30,32 @@ def robertson(module, log_rates, method, rtol):
     return np.sum(np.log(y[:2]))
 
 
+@functools.cache
+def robertson_by_scipy(*log_rates):
+    return robertson(scipy.integrate, log_rates, "LSODA", 1e-11)
+
+
 @pytest.mark.parametrize("method", ["LSODA", "BDF", "Radau"])
 def test_robertson_s_stiff_problem_matches_finite_differences(method):
     x, h = np.log([0.04, 3e7, 1e4]), 0.01 * np.eye(3)
 
-    def theirs(x):
-        return robertson(scipy.integrate, x, "LSODA", 1e-11)
-
     def ours(x):
         return robertson(integrate, x, method, 1e-5 if method == "Radau" else 1e-7)
 
-    hessian, gradient = ag.jacobian(lambda x: (ag.grad(ours)(x),) * 2, has_aux=True)(x)
-    assert_allclose(gradient, [(theirs(x + u) - theirs(x - u)) / 0.02 for u in h], rtol=1e-4)
-    mixed = [[sum(a * b * theirs(x + a * u + b * v) for a in (1, -1) for b in (1, -1)) for u in h] for v in h]
-    assert_allclose(hessian, np.array(mixed) / 4e-4, rtol=1e-3)
+    assert_allclose(
+        ag.grad(ours)(x),
+        [(robertson_by_scipy(*x + u) - robertson_by_scipy(*x - u)) / 0.02 for u in h],
+        rtol=1e-4,
+    )
+    if method == "BDF" or LONG:
+        mixed = [
+            [
+                sum(a * b * robertson_by_scipy(*x + (a * u + b * v)) for a in (1, -1) for b in (1, -1))
+                for u in h
+            ]
+            for v in h
+        ]
+        assert_allclose(ag.hessian(ours)(x), np.array(mixed) / 4e-4, rtol=1e-3)
 
 
 def exact(p):

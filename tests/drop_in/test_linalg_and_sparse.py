@@ -40,7 +40,7 @@ def test_a_hessian_takes_one_factorisation(compile, monkeypatch):
 
 
 def test_sparse_and_banded_matrices_are_never_made_dense():
-    size = 200_000  # a dense copy would take 320 GB
+    size = 100_000  # a dense copy would take 80 GB
     stiffness, ones = laplacian(size), np.ones(size)
     bands = np.array([-ones, 2 * ones, -ones])
     by_sparse = ag.grad(

@@ -16,6 +16,15 @@ from table.harness import RECORDS, cases, name_of
 for path in sorted(Path(__file__).parent.glob("records_*.py")):
     importlib.import_module(f"table.{path.stem}")
 
+COSTS = {
+    "table.records_scipy_solvers": 6,
+    "table.records_scipy_linalg": 2,
+    "table.records_stats": 2,
+    "table.records_drop_in": 2,
+    "table.records_special": 3,
+}
+"""The records of these files are slow, or have few choices to draw. They get so many times fewer examples."""
+
 
 def run_checks(name, functions, **overrides):
     passed = []
@@ -34,7 +43,8 @@ def run_checks(name, functions, **overrides):
 @pytest.mark.filterwarnings("ignore:(?s).*broadcast_array")
 @pytest.mark.parametrize("name", RECORDS)
 def test_record(name, monkeypatch):
-    passed = run_checks(name, checks.EAGER_CHECKS)
+    examples = settings().max_examples // COSTS.get(RECORDS[name].draw.__module__, 1)
+    passed = run_checks(name, checks.EAGER_CHECKS, max_examples=examples)
     for case in passed[::-4]:
         checks.check_inference(case)
     # Compiling is slow, so it gets a share of the cases: the last ones, which are the least simple.
