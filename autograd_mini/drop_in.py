@@ -54,14 +54,18 @@ def replaces(original: Function) -> Callable[[Function], Function]:
     def decorate(ours: Function) -> Function:
         on_tensors = restricted(original, ours)
 
-        @functools.wraps(original, ("__name__", "__qualname__", "__doc__"), ())
         def function(*args: Any, **kwargs: Any) -> Any:
             return (on_tensors if holds_tensor((*args, *kwargs.values())) else original)(*args, **kwargs)
 
-        function.__module__ = ours.__module__  # so that pickle finds it
-        return function
+        return named_as(original, function, ours.__module__)
 
     return decorate
+
+
+def named_as(original: Function, function: Function, module: str | None = None) -> Function:
+    """`function` with the name and docstring of `original`. Pickle will look for it in `module`."""
+    function.__module__ = module or function.__module__
+    return functools.update_wrapper(function, original, ("__name__", "__qualname__", "__doc__"), ())
 
 
 def restricted(original: Function, ours: Function) -> Function:

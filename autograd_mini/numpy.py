@@ -4,13 +4,12 @@ NumPy hands a call over only if a Tensor is itself an argument. It does not look
 that a new array will have a Tensor assigned into it. Every name that is not in `__all__` is NumPy's own.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from . import Tensor
-from .drop_in import Function, Value, holds_tensor, pass_through, unsupported
+from .drop_in import Function, Value, holds_tensor, named_as, pass_through, unsupported
 from .extend import array as _as_operand
 from .extend import assignable, flatten, in_transform
 
@@ -27,10 +26,6 @@ __all__ = ["c_", "full", "full_like", "r_"]
 __all__ += _CONVERSIONS + _CREATIONS + _REDUCTIONS
 
 
-def _named_as(original: Function, function: Function) -> Function:
-    return functools.update_wrapper(function, original, ("__name__", "__qualname__", "__doc__"), ())
-
-
 def _converting(original: Function) -> Function:
     """`like=` is NumPy's way to hand over a call whose arguments it does not inspect."""
 
@@ -40,7 +35,7 @@ def _converting(original: Function) -> Function:
             kwargs.setdefault("like", next(tensors, _STAND_IN))
         return original(*args, **kwargs)
 
-    return _named_as(original, function)
+    return named_as(original, function)
 
 
 def _creating(original: Function) -> Function:
@@ -49,7 +44,7 @@ def _creating(original: Function) -> Function:
         has_slope = type(new) is np.ndarray and new.dtype.kind in "fc"
         return assignable(new) if has_slope and in_transform() else new
 
-    return _named_as(original, function)
+    return named_as(original, function)
 
 
 def _stacking(original: Function) -> Function:
@@ -57,7 +52,7 @@ def _stacking(original: Function) -> Function:
         is_nested = isinstance(a, list | tuple) and holds_tensor(a)
         return original(_as_operand(a) if is_nested else a, *args, **kwargs)
 
-    return _named_as(original, function)
+    return named_as(original, function)
 
 
 def _full_like(a: Value, fill_value: Value, *args: Value, **kwargs: Value) -> Value:
@@ -93,7 +88,7 @@ class _Concatenator:
 globals().update({name: _converting(getattr(np, name)) for name in _CONVERSIONS})
 globals().update({name: _creating(getattr(np, name)) for name in _CREATIONS})
 globals().update({name: _stacking(getattr(np, name)) for name in _REDUCTIONS})
-full, full_like = _creating(_named_as(np.full, _full)), _creating(_named_as(np.full_like, _full_like))
+full, full_like = _creating(named_as(np.full, _full)), _creating(named_as(np.full_like, _full_like))
 r_ = _Concatenator("r_", lambda parts: np.concatenate([np.atleast_1d(x) for x in parts]))
 c_ = _Concatenator(
     "c_", lambda parts: np.concatenate([x if x.ndim > 1 else x.reshape(-1, 1) for x in parts], -1)

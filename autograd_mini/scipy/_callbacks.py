@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from .. import Tensor, custom_vjp, defop, jit, stop_gradient, vjp
-from ..drop_in import Function, Value, holds_tensor, restricted, unsupported
+from ..drop_in import Function, Value, holds_tensor, named_as, restricted, unsupported
 from ..extend import (
     Closure,
     Composite,
@@ -31,6 +31,7 @@ from ..extend import (
     tree_map,
     without_gradients,
 )
+from ._factored import floating
 
 Params: TypeAlias = Sequence[Value]
 Fields: TypeAlias = MutableMapping[str, Any]
@@ -49,7 +50,6 @@ def solver(original: Function) -> Callable[[Function], Function]:
     def decorate(ours: Function) -> Function:
         on_tensors, name = restricted(original, ours), ours.__code__.co_varnames[0]
 
-        @functools.wraps(original, ("__name__", "__qualname__", "__doc__"), ())
         def function(*args: Any, **kwargs: Any) -> Any:
             callback, *rest = args or [kwargs.pop(name, None)]
             if not holds_tensor((rest, kwargs)):
@@ -61,8 +61,7 @@ def solver(original: Function) -> Callable[[Function], Function]:
                         raise
             return on_tensors(callback, *rest, **kwargs)
 
-        function.__module__ = ours.__module__  # so that pickle finds it
-        return function
+        return named_as(original, function, ours.__module__)
 
     return decorate
 
@@ -91,7 +90,7 @@ def converted(f: Function, args: Any, *examples: Value) -> Closure:
 
     def call(f: Function, args: Params, *variables: Value) -> Value:
         out = f(*variables, *args)
-        return out if issparse(out) else array(out)
+        return out if issparse(out) else floating(out)
 
     return convert_closure(functools.partial(call, f, args), *examples)
 

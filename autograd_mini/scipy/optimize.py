@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, gcrotmk
 
 from .. import defop, grad, jacobian, stop_gradient, vjp
 from ..drop_in import Function, Value, pass_through
-from ..extend import Closure, array
+from ..extend import Closure
 from ._callbacks import (
     Fields,
     Params,
@@ -26,6 +26,7 @@ from ._callbacks import (
     solver,
     with_derivative,
 )
+from ._factored import floating
 
 __all__ = ["brentq", "fixed_point", "newton", "root"]
 
@@ -38,7 +39,7 @@ def root(
     fun: Function, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, **options: Any
 ) -> Any:
     forms_jacobian = method.lower() in ("hybr", "lm")
-    x0 = _start(x0).ravel() if forms_jacobian else _start(x0)
+    x0 = floating(x0).ravel() if forms_jacobian else floating(x0)[()]
     if jac and not callable(jac):  # `fun` returns both
         fun, jac = functools.partial(_part, 0, fun), functools.partial(_part, 1, fun)
 
@@ -65,8 +66,8 @@ def brentq(f: Function, a: Any, b: Any, args: Any = (), full_output: bool = Fals
     def solve(a: Value, b: Value, f: Function) -> Any:
         return _checked("brentq", optimize.brentq(f, a, b, full_output=True, **options)[1])
 
-    residual = converted(f, args, a := _start(a))
-    result = solved("brentq", solve, a, _start(b), f=residual)
+    residual = converted(f, args, a := floating(a)[()])
+    result = solved("brentq", solve, a, floating(b)[()], f=residual)
     result.root = _implicit("brentq", residual, result.root, xtol=options.get("xtol", 2e-12))
     return (result.root, result) if full_output else result.root
 
@@ -98,7 +99,7 @@ def newton(
             raise not_converged("newton", f"{np.sum(~result.converged)} of {x0.size} entries failed.")
         return dict(result._asdict())
 
-    x0, f = _shaped_as_its_result(func, args, _start(x0))
+    x0, f = _shaped_as_its_result(func, args, x0)
     slopes = {
         "fprime": fprime and converted(fprime, args, x0),
         "fprime2": fprime2 and converted(fprime2, args, x0),
@@ -110,7 +111,7 @@ def newton(
 
 @solver(optimize.fixed_point)
 def fixed_point(func: Function, x0: Any, args: Any = (), **options: Any) -> Any:
-    x0, f = _shaped_as_its_result(func, args, _start(x0))
+    x0, f = _shaped_as_its_result(func, args, x0)
     x = solved("fixed_point", lambda x0, f: {"x": optimize.fixed_point(f, x0, **options)}, x0, f=f)["x"]
     return _implicit("fixed_point", derived(f, lambda params, x: f.bind(params)(x) - x, f.captured), x)
 
@@ -125,14 +126,9 @@ def _part(index: int, f: Function, *args: Value) -> Value:
     return f(*args)[index]
 
 
-def _start(x0: Any) -> Value:
-    x0 = array(x0)
-    return (x0 if x0.dtype.kind in "fc" else x0.astype(float))[()]
-
-
-def _shaped_as_its_result(func: Function, args: Any, x0: Value) -> tuple[Value, Closure]:
+def _shaped_as_its_result(func: Function, args: Any, x0: Any) -> tuple[Value, Closure]:
     """One number may start an iteration whose first step makes it an array."""
-    f = converted(func, args, x0)
+    f = converted(func, args, x0 := floating(x0)[()])
     shape = np.broadcast_shapes(x0.shape, evaluated(f, *stop_gradient((f.captured, x0))).shape)
     if shape != x0.shape:
         f = converted(func, args, x0 := np.broadcast_to(x0, shape))
@@ -152,18 +148,20 @@ def _implicit(name: str, f: Closure, x: Value, dense: bool = False, xtol: float 
         def residual(params: Params, x: Value) -> Value:
             return evaluated(f, params, x).reshape(x.shape)
 
+        one: Value = 1  # or NaN, which must also reach a parameter that f only compares with
         if x.size == 1:
             value, pull = vjp(functools.partial(residual, params), x)
             slope = pull(np.ones(x.shape))[0]
             u = g / slope
             if xtol is not None:  # these solvers also stop at a jump, or where f is merely flat
-                u = u * np.where(np.abs(value) <= np.abs(slope) * (100 * xtol + 1e-3 * np.abs(x)), 1, np.nan)
+                is_root = np.abs(value) <= np.abs(slope) * (100 * xtol + 1e-3 * np.abs(x))
+                one = np.where(np.all(is_root), np.ones((), g.dtype), np.nan)
         elif dense or x.size <= MAX_DENSE_UNKNOWNS:
             matrix = jacobian(residual, 1)(params, x).reshape(x.size, x.size)
             u = np.linalg.solve(matrix.T, g.ravel()).reshape(x.shape)
         else:
             u = _solved_by_products(name, f, params, x, g)
-        return pulled(lambda params: residual(params, x), params, wanted, -u)
+        return [one * share for share in pulled(lambda params: residual(params, x), params, wanted, -u)]
 
     return with_derivative(name, x, f.captured, pullback)
 

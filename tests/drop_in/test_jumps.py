@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autograd_mini as ag
-from autograd_mini.scipy import integrate
+from autograd_mini.scipy import integrate, optimize
 
 
 def by_quad(f, p):
@@ -59,8 +59,11 @@ def test_a_jump_that_moves_with_the_state_raises_only_if_it_is_met(level):
         compiled(0.7)
 
 
-@pytest.mark.parametrize("solve", [by_quad, by_odeint])
-@pytest.mark.parametrize("kink", [lambda t, p: np.maximum(t - p, 0), lambda t, p: t - p if t > p else 0 * p])
+@pytest.mark.parametrize(
+    ("solve", "kink"),
+    [(solve, lambda t, p: np.maximum(t - p, 0)) for solve in (by_quad, by_odeint)]
+    + [(by_odeint, lambda t, p: max(t - p, 0))],
+)
 def test_a_kink_has_a_gradient_but_no_hessian(solve, kink):
     gradient = ag.grad(lambda p: solve(kink, p))
     assert_allclose(gradient(0.7), -1.3, rtol=1e-6)
@@ -99,3 +102,11 @@ def test_a_tensor_that_is_only_compared_is_noticed():
     area, _ = integrate.quad(lambda t: np.where(t < onset, 0, 1), 0, 2)
     with pytest.raises(NotImplementedError, match="across 0.7"):
         area.backward()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("step", [lambda x, p: np.sign(x - p), lambda x, p: -1 if x < p else 1])
+def test_a_root_at_a_moving_jump_has_no_slope(step):
+    slope = ag.grad(lambda p: optimize.brentq(lambda x: step(x, p), 0, 2))
+    assert np.isnan(slope(0.7))
+    assert np.isnan(ag.value_and_grad(slope)(0.7)[0])
