@@ -70,15 +70,16 @@ def _giving_arrays(callback: Function) -> Function:
     """If the callback's result has a gradient, converting it raises, and so stops SciPy's own solver.
 
     A switch such as `t < onset` leaves no gradient in the result, so the ops are watched as well. Outside
-    transforms only the first call is, because a callback that is being watched cannot run compiled.
+    transforms only calls 1, 2, 4, 8 and so on are, because a callback that is being watched cannot run compiled.
     """
-    calls = itertools.count()
+    calls = itertools.count(1)
 
     def plain(x: Any) -> Any:
         return np.asarray(x)[()] if isinstance(x, Tensor) else x
 
     def watched(*args: Any) -> Any:
-        out = without_gradients(callback, *args) if in_transform() or not next(calls) else callback(*args)
+        is_watched = in_transform() or next(calls).bit_count() == 1
+        out = without_gradients(callback, *args) if is_watched else callback(*args)
         return tree_map(plain, out) if holds_tensor(out) else out
 
     return watched

@@ -99,7 +99,7 @@ def test_rounding_near_an_equilibrium_is_no_jump():
 
 def test_a_tensor_that_is_only_compared_is_noticed():
     onset = ag.Tensor(0.7, requires_grad=True)
-    area, _ = integrate.quad(lambda t: np.where(t < onset, 0, 1), 0, 2)
+    area, _ = integrate.quad(lambda t: 2 if t > 0.9 else np.where(t < onset, 0, 1), 0, 2)
     with pytest.raises(NotImplementedError, match="across 0.7"):
         area.backward()
 
