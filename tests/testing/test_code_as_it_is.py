@@ -433,6 +433,27 @@ def test_a_function_that_stops_tensors_only_after_its_cost_is_searched_too():
     assert failure(both, both, W).mistakes == ["The slope of tanh is left out."]
 
 
+def test_a_tied_weight_whose_second_share_is_transposed():
+    def backward(S):
+        delta = 2 * X @ S @ S.T
+        return X.T @ delta @ S + (X @ S).T @ delta
+
+    report = failure(backward, lambda S: np.sum((X @ S @ S.T) ** 2), RNG.normal(size=(3, 3)))
+    assert any("the result is transposed" in mistake for mistake in report.mistakes)
+
+
+def test_an_unpacked_value_is_not_given_the_first_name():
+    def f(S):
+        q, k = np.tanh(S)
+        return np.sum(X @ q @ k)
+
+    def without_transpose(S):
+        first = X.T @ np.ones_like(X) @ np.tanh(S[1])
+        return np.stack([first / np.cosh(S[0]) ** 2, grad(f)(S)[1]])
+
+    assert "a transpose of `q, k`" in failure(without_transpose, f, RNG.normal(size=(2, 3, 3))).mistakes[0]
+
+
 def test_two_mistakes_at_once_are_not_named_as_one():
     def twice_wrong(p):
         dW, db = gradients(*p, slope=lambda z: 1)

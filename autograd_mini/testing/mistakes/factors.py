@@ -134,7 +134,9 @@ def slopes_left_out(steps: Sequence[Step]) -> Iterator[Mistake]:
                     )
                     text = f"Going back through {called(group)}, {factor} is left out."
                 spoils = [step.inputs[position] for step in group]
-                yield Mistake(text, group, partial(_passed, position), spoils, text)
+                # A recognised activation has said the same already, in its own words.
+                family = f"The slope of {step.name} is left out" if len(step.inputs) == 1 else text
+                yield Mistake(text, group, partial(_passed, position), spoils, family)
                 if (
                     all(len(s.parents) == 2 and s.inputs[1].value.size < s.value.size for s in group)
                     and not position

@@ -27,10 +27,14 @@ def named(step: Step) -> str:
     for depth, (code, offset) in reversed(list(enumerate(step.stack))):
         then = next((i for i in _instructions(code) if i.offset > offset), None)
         if (then and then.opname != "RETURN_VALUE") or not depth:
-            stored = (
-                then.argval if then and then.opname in ("STORE_FAST", "STORE_NAME", "STORE_DEREF") else ""
+            is_stored = then and then.opname in ("STORE_FAST", "STORE_NAME", "STORE_DEREF")
+            # In `q, k, v = ...`, the first name may be another value's.
+            now = [i for i in _instructions(code) if i.offset <= offset][-1]
+            words = (
+                then.argval
+                if then and is_stored and now.opname != "UNPACK_SEQUENCE"
+                else _expression(code, offset)
             )
-            words = stored or _expression(code, offset)
             source = f"`{words}`" if words and is_result else f"the result of {step.name}"
             return f"{source} (line {_position(code, offset)[0]})"
     return f"the result of {step.name}"

@@ -65,6 +65,10 @@ def _from_transposed(position: int, step: Step, g: Array, rule: Rule) -> Shares:
     return replaced(rule(g), step.inputs[position], dict(rule(g.mT))[step.inputs[position]])
 
 
+def _share_transposed(position: int, step: Step, g: Array, rule: Rule) -> Shares:
+    return [(parent, share.mT if parent is step.inputs[position] else share) for parent, share in rule(g)]
+
+
 def missing_transposes(steps: Sequence[Step]) -> Iterator[Mistake]:
     def transposed(position: int, step: Step) -> Array:
         return step.inputs[1 - position].value.mT
@@ -77,6 +81,10 @@ def missing_transposes(steps: Sequence[Step]) -> Iterator[Mistake]:
         for group in groups([step for step in products if _is_square(step)]):
             text = "a transpose of the incoming gradient is missing or extra"
             yield _mistake(text, group, position, _from_transposed)
+        # If it is a parameter's only share, the table says "transposed" already.
+        tied = [step for step in products if len(origin(step.inputs[position]).users) > 1]
+        for group in groups([step for step in tied if _is_square(step.inputs[position])]):
+            yield _mistake("the result is transposed", group, position, _share_transposed)
 
 
 def flipped_kernels(steps: Sequence[Step]) -> Iterator[Mistake]:
