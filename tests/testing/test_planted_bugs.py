@@ -15,12 +15,15 @@ import pytest
 from autograd_mini.testing import BackpropError
 
 MODELS = {path.stem: path for path in sorted(Path(__file__).with_name("models").glob("*.py"))}
+LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
+SLOW = "lstm_cell", "gru_class", "char_rnn", "per_example", "sigmoid_class", "small_cnn", "conv_loops"
+"""Models with long loops, of whose bugs the quick profile tries every third."""
 BUGS = {
     f"{name}-{number}": (path, *bug)
     for name, path in MODELS.items()
     for number, bug in enumerate(runpy.run_path(str(path))["BUGS"])
+    if LONG or name not in SLOW or number % 3 == 1
 }
-LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 
 
 @pytest.mark.parametrize("path", MODELS.values(), ids=MODELS)
