@@ -58,6 +58,18 @@ print(ag.explain, ag.source, ag.draw, ag.detect_anomaly, ag.testing.gradcheck, a
 print(ag.distributed.value_and_grad)
 ag.jti  # type: ignore[attr-defined]
 w.backwards()  # type: ignore[attr-defined]
+w.sum(axsi=0)  # type: ignore[call-arg]
+(w * 2).max(dim=0)  # type: ignore[call-arg]
+w.reshape(2, ordr="C")  # type: ignore[call-arg]
+def loss(w: np.ndarray, scale: float) -> float:
+    return scale
+x = np.ones(2)
+ag.jit(ag.value_and_grad(loss))(x, scale=2.0)
+ag.grad(loss)(x)  # type: ignore[call-arg]
+ag.hessian(loss)(x, "two")  # type: ignore[arg-type]
+ag.jit(loss)(x, 2.0).upper()  # type: ignore[attr-defined]
+ag.jit(ag.grad(loss))(x, scal=2.0)  # type: ignore[call-arg]
+ag.checkpoint(loss)(x, 1.0, 2.0)  # type: ignore[call-arg]
 layer = nn.load(nn.Linear(3, 2), "path")
 nn.CrossEntropyLoss()(nn.ReLU()(layer([1, 2, 3])), 0).backward()
 nn.Sequential(layer, np.tanh, nn.Dropout())(w).sum()
