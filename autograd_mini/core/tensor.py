@@ -260,7 +260,9 @@ def _for_highest_layer(args: Sequence[Value]) -> list[Value]:
     nodes = [arg._node if isinstance(arg, Tensor) else None for arg in args]
     highest = max(node.layer.level for node in nodes if node)
     return [
-        wrap(wrap(arg._value, node), None, Tensor) if node and node.layer.level < highest else arg
+        wrap(wrap(arg._value, node), None, node.layer.tensor_type)
+        if node and node.layer.level < highest
+        else arg
         for arg, node in zip(args, nodes)
     ]
 

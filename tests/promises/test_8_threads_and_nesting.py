@@ -276,3 +276,12 @@ def test_an_exception_leaves_no_mode_behind(transform):
         transform(lambda x: x * (1 / 0))(np.ones(2))
     assert is_recording()
     assert Tensor(2.0).item() == 2
+
+
+def test_an_unrecorded_op_on_two_graphs_gives_a_whole_tensor():
+    def inner(y, x):
+        with ag.no_grad():
+            z = y * x
+        return z.reshape(()) * y * x
+
+    assert ag.grad(lambda x: ag.grad(inner)(2.0, x))(3.0) == 6
