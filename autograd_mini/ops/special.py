@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import scipy.special
 
-from ..core.op import Function, Kind, Op, Value
+from ..core.graph import Node, Shares, pull
+from ..core.op import OPS, Function, Kind, Op, Value
 from ..core.tensor import apply
-from .basic import elementwise
+from .basic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, elementwise
 from .declare import Composite, not_offered
 from .elementwise import keep
 from .selection import Selected
@@ -142,12 +143,24 @@ def _density_over_ndtr_vjp(g: Value, y: Value, x: Value) -> Value:
 _log_ndtr_slope = Composite("log_ndtr_slope", Kind.ELEMENTWISE, _density_over_ndtr, (_density_over_ndtr_vjp,))
 
 
+class _FlatTail(Selected):
+    """Zero where a bell curve's tail is flat. That outweighs any infinite slope but that of the curve's own inverse."""
+
+    def pull(self, node: Node) -> Shares:
+        if node.op in (OPS[sp.ndtri], OPS[sp.erfinv], OPS[sp.erfcinv]):
+            return pull(node, self.value)  # 0 × ∞ is NaN, where a mask would wrongly make it 0
+        shares = super().pull(node)
+        if node.op not in (ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE):
+            return shares
+        return [(parent, _FlatTail(x.value, x.mask) if type(x) is Selected else x) for parent, x in shares]
+
+
 def _levelling_off(ufunc: np.ufunc, slope: Function, flat_at: Function = np.isinf) -> None:
     """Declare a function whose tail is so flat that it outweighs the infinite slope of (∞ − μ) / σ."""
 
     def rule(g: Value, _y: Value, x: Value) -> Selected:
         varies = np.logical_not(flat_at(x))
-        return Selected(keep(g, varies) * slope(keep(x, varies)), varies)
+        return _FlatTail(keep(g, varies) * slope(keep(x, varies)), varies)
 
     elementwise(ufunc, rule)
 

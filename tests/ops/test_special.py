@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize
 from scipy import special as sp
@@ -182,3 +183,16 @@ def test_the_ode_example():
     assert_allclose(estimates, expected, rtol=1e-3)
     assert_allclose(errors, np.sqrt(np.diag(covariance)), rtol=1e-2)
     assert np.all(np.abs(estimates - example["TRUTH"]) < 4 * errors)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+def test_a_flat_tail_does_not_hide_the_pole_of_its_own_inverse(wrap):
+    """The slope of each is 1 up to the end of its domain, so 0 would be silently wrong."""
+    for f, end in [
+        (lambda u: scipy.special.ndtr(scipy.special.ndtri(u)), 0.0),
+        (lambda u: scipy.special.ndtr(-scipy.special.ndtri(1 - u) / 1.0), 0.0),
+        (lambda u: scipy.special.erf(scipy.special.erfinv(u)), 1.0),
+    ]:
+        assert np.isnan(wrap(ag.grad(f))(end))
+    assert wrap(ag.grad(lambda u: scipy.special.ndtr(np.where(u > 0, scipy.special.ndtri(u), -9))))(0.0) == 0
