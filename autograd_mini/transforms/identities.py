@@ -68,9 +68,10 @@ def type_tests(code: CodeType) -> list[TypeTest]:
     if "type" not in code.co_names or "Tensor" in code.co_names:  # code that names Tensor knows what it gets
         return []
     steps, words = list(dis.get_instructions(code)), defaultdict[int, set[str]](set)
-    for step in steps:
-        words[_start(step)[0]] |= _words(step)
     calls, found = Counter(_start(step) for step in steps if step.opname == "CALL"), []
+    for step in steps:
+        is_called = _start(step) in calls  # in `float(x) if type(x) is int else x`, only int is tested for
+        words[_start(step)[0]] |= _words(step) - _TYPE_NAMES if is_called else _words(step)
     for i, step in enumerate(steps):
         line = _start(step)[0]
         is_tested = words[line] & _TESTS and calls[_start(step)] < 2  # two calls start at `type(x)(items)`

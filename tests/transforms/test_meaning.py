@@ -177,12 +177,13 @@ def test_an_exact_type_test_that_gets_the_right_answer_is_let_be(transform):
     def f(x, options):
         x = np.stack(x) if type(x) is list else x
         assert x.ndim == 1, f"{type(x)} is not a vector"
+        first = np.float64(x[0]) if type(x[0]) is int else x[0]
         layer = Model()
         layer.weights = x
         x = layer.weights if type(layer) is Model else -x
         pair = [x, x]
         x = type(pair)(pair[:1])[0]
-        return np.sum(x) * (2 if type(options) is str else 3) * weigh(X)
+        return np.sum(x) * (2 if type(options) is str else 3) * weigh(X) * first
 
     assert transform(f)(X, "text") == 24
 
