@@ -6,7 +6,7 @@ Importing a file registers its functions.
 import sys
 
 from ..array.functions import LOADERS
-from . import basic, elementwise, kernels, kinks, products, reductions, shapes, subscripts  # noqa: F401
+from . import basic, elementwise, kernels, kinks, products, reductions, shapes, subscripts, ties  # noqa: F401
 
 
 def _load_the_rest_of_numpy() -> None:

@@ -20,13 +20,12 @@ from ..array.gradients import conjugate
 from ..array.layers import layers_of
 from ..array.tensor import Tensor
 from ..core.graph import Node, Shares, dense, pull, unbroadcast
-from ..core.op import OPS, Function, Kind, Op, Plan, Shape, Value
+from ..core.op import Function, Kind, Op, Plan, Shape, Value
 from ..core.tensor import apply
-from .basic import BROADCAST_TO, DIVIDE, MULTIPLY, NEGATIVE, TRANSPOSE, elementwise, restored
+from .basic import BROADCAST_TO, DIVIDE, MATMUL, MULTIPLY, NEGATIVE, TRANSPOSE, broadcast_to, elementwise
 from .declare import Composite
 from .elementwise import CAST, COPY, POWER, SQUARE, cast, keep
 from .indexing import INDEX
-from .reductions import MAX
 from .selection import Selected, masked, split
 from .shapes import RESHAPE
 
@@ -141,25 +140,25 @@ class TimesOutput(Selected):
         return pull(smooth, factor) + ([] if self.rest is None else pull(node, self.rest))
 
 
-# The three ways to write a square. Each keeps its plain rule for all but magnitudes.
+# The ways to write a square. Each keeps its plain rule for all but magnitudes.
 
 _plain_square: Any = SQUARE.rules[0]
 _plain_power: Any = POWER.rules[0]
 
 
-def _is_magnitude(x: Value) -> bool:
+def is_magnitude(x: Value) -> bool:
     return x.dtype.kind == "f" and bool(_path_to_magnitude(outer_node(x)))
 
 
 def _square_vjp(g: Value, _y: Value, x: Value) -> Value:
-    if isinstance(x, Tensor) and _is_magnitude(x):
+    if isinstance(x, Tensor) and is_magnitude(x):
         return TimesOutput(g * 2, x)
     return _plain_square(g, _y, x)
 
 
 def _power_vjp(g: Value, _y: Value, x: Value, p: Value) -> Value:
     """From p = 2 up, the share g p xᵖ⁻¹ has a factor x to give."""
-    if not (isinstance(x, Tensor) and g.dtype.kind == "f" and _is_magnitude(x)):
+    if not (isinstance(x, Tensor) and g.dtype.kind == "f" and is_magnitude(x)):
         return _plain_power(g, _y, x, p)
     if type(p) in (int, float):
         if p < 2:
@@ -190,7 +189,7 @@ def _scale(multiple: Node, base: Node) -> float | None:
 
 def _product_vjp(g: Value, own: Value, other: Value) -> Value:
     """The share of `own` in `own * other`. That is a square if one is a multiple of the other, as in `0.5 * t * t`."""
-    if _is_magnitude(other) and isinstance(own, Tensor) and _is_magnitude(own):
+    if is_magnitude(other) and isinstance(own, Tensor) and is_magnitude(own):
         mine: Any = outer_node(own)
         theirs: Any = outer_node(other)
         if _is_same_magnitude(mine, theirs):
@@ -216,23 +215,15 @@ MULTIPLY.plans["++"] = Plan(
 )
 
 
-# A magnitude of zero that loses to something larger, as in `np.maximum(norm(x), eps)`, puts no kink in the result.
+def _dot_rule(position: int) -> tuple[int, Function]:
+    plain: Any = MATMUL.rules[position]
 
-_plain_maximum: Any = OPS[np.maximum].rules[0]
-_plain_max: Any = MAX.rules[0]
+    def rule(g: Value, _y: Value, a: Value, b: Value) -> Value:
+        if isinstance(a, Tensor) and a.ndim == b.ndim == 1 and is_magnitude(a):
+            return _product_vjp(broadcast_to(g, a.shape), *((b, a) if position else (a, b)))
+        return plain(g, _y, a, b)
 
-
-def _maximum_vjp(g: Value, _y: Value, own: Value, other: Value) -> Value:
-    share = _plain_maximum(g, _y, own, other)
-    return Selected(share, ~(own < other)) if isinstance(own, Tensor) and _is_magnitude(own) else share
-
-
-def _max_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
-    share = _plain_max(g, y, x, axis, keepdims)
-    if isinstance(x, Tensor) and _is_magnitude(x):
-        return Selected(share, ~(x < restored(y, x.shape, axis)))
-    return share
+    return position, rule
 
 
-OPS[np.maximum].rules = (_maximum_vjp, lambda g, _y, a, b: _maximum_vjp(g, _y, b, a))
-MAX.rules = (_max_vjp,)
+MATMUL.plans["++"] = Plan([_dot_rule(0), _dot_rule(1)], reads_output=False, read=[0, 1], unread=[])

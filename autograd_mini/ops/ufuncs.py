@@ -18,6 +18,7 @@ from .elementwise import cast, keep, share_of_tie
 from .kinks import ABSOLUTE, kinked, magnitude, outer_node
 from .reductions import no_positional_out
 from .selection import Selected
+from .ties import extreme_of_two
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
@@ -111,10 +112,15 @@ def _unless(g: Value, loses: Value, ties: Value) -> Selected:
     return Selected(share_of_tie(g, loses, ties), np.logical_not(loses))
 
 
-for _extreme in (np.fmax, np.fmin):
-    elementwise(
-        _extreme, lambda g, y, a, b: _unless(g, y != a, a == b), lambda g, y, a, b: _unless(g, y != b, a == b)
-    )
+def _ignoring_nan(ufunc: np.ufunc, loses: Function) -> None:
+    def rule(g: Value, _y: Value, a: Value, b: Value) -> Selected:
+        return _unless(g, loses(a, b) | np.isnan(a), a == b)
+
+    extreme_of_two(elementwise(ufunc, rule, lambda g, _y, a, b: rule(g, _y, b, a)))
+
+
+_ignoring_nan(np.fmax, np.less)
+_ignoring_nan(np.fmin, np.greater)
 
 
 def _bound(ufunc: np.ufunc, loses: Function) -> Op:

@@ -53,6 +53,9 @@ MAGNITUDES = {
     "norm": (norm, np.eye(2)),
     "norm of rows": (lambda r: norm(r * np.ones((3, 1)), axis=1), 3 * np.eye(2)),
     "hypot": (lambda r: np.hypot(r[0], r[1]), np.eye(2)),
+    "maximum": (lambda r: np.maximum(r, -r), np.eye(2)),
+    "minimum": (lambda r: np.minimum(-1 * r, r), np.eye(2)),
+    "fmax": (lambda r: np.fmax(r - 0, 0 - r), np.eye(2)),
     "std": (np.std, CENTRING / 2),
 }
 SQUARES = {
@@ -86,7 +89,7 @@ def test_a_square_at_an_exact_fit(magnitude, Q, square):
 
 @each_hessian
 @pytest.mark.parametrize("square", ["**", "*", "scaled between", "huber"])
-@pytest.mark.parametrize("name", ["abs", "norm", "std"])
+@pytest.mark.parametrize("name", ["abs", "norm", "std", "maximum"])
 def test_a_square_under_each_transform(hessian, name, square):
     magnitude, Q = MAGNITUDES[name]
     assert_allclose(hessian(of_residual(magnitude, SQUARES[square]))(X), 2 * A.T @ Q @ A, atol=1e-12)
@@ -141,8 +144,8 @@ def test_relu_at_its_kink_and_l1_away_from_its_own_stay_finite(hessian, relu):
         return np.sum(relu(A @ x - np.array([3.0, 0])) ** 2) + np.sum(np.abs(x))
 
     found = hessian(loss)(X) - 2 * np.outer(A[1], A[1])
-    slope = 0 if relu is nn.relu else 0.5
-    assert_allclose(found, 2 * slope**2 * np.outer(A[0], A[0]), atol=1e-12)
+    share = 0 if relu is nn.relu else 0.5  # of the side on which the curvature is 2
+    assert_allclose(found, 2 * share * np.outer(A[0], A[0]), atol=1e-12)
 
 
 def test_a_kink_spoils_only_its_own_entry_and_only_if_selected():
@@ -159,6 +162,29 @@ def test_a_kink_spoils_only_its_own_entry_and_only_if_selected():
 )
 def test_a_kink_that_loses_to_a_larger_value_does_no_harm(hessian, f):
     assert_allclose(hessian(f)(np.array([0.0, 2])), np.diag([0, 2]))
+
+
+def shifted_logaddexp(a, b):
+    top = np.maximum(a, b)
+    return top + np.log(np.exp(a - top) + np.exp(b - top))
+
+
+TIES = {
+    "dot": (lambda x: (t := np.abs(x)) @ t, 2),
+    "np.dot": (lambda x: np.dot(np.abs(x), np.abs(x)), 2),
+    "max": (lambda x: np.max(np.stack([x, -x, x - np.inf]), 0) ** 2, 2),
+    "both sides": (lambda x: np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2, 2),
+    "no bound": (lambda x: np.maximum(x, -np.inf) ** 2, 2),
+    "softplus": (lambda x: shifted_logaddexp(x, 0), 0.25),
+    "log cosh": (lambda x: shifted_logaddexp(x, -x), 1),
+    "leaky relu": (lambda x: np.exp(np.maximum(x, 0.5 * x)), 0.75**2),
+}
+
+
+@each_hessian
+@pytest.mark.parametrize(("f", "curvature"), TIES.values(), ids=TIES)
+def test_a_finite_curvature_at_a_tie(hessian, f, curvature):
+    assert_allclose(hessian(lambda x: np.sum(f(x)))(np.zeros(2)), curvature * np.eye(2), atol=1e-12)
 
 
 def test_a_square_is_no_anomaly():
