@@ -205,7 +205,9 @@ class Adam(Optimizer):
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
     def _new_state(self, p: Tensor) -> State:
-        return {"step": Tensor(0.0), "exp_avg": _zeros(p), "exp_avg_sq": _zeros(p)}
+        # A float32 gradient's square needs twice its range. At inf, v would freeze the weight for good.
+        squares = Tensor(np.zeros(p.shape)) if p.dtype == np.float32 else _zeros(p)
+        return {"step": Tensor(0.0), "exp_avg": _zeros(p), "exp_avg_sq": squares}
 
     def _update(self, p: Tensor, g: Value, state: State, **settings: Any) -> list[tuple[Tensor, Value]]:
         lr, (beta1, beta2), decay, w = settings["lr"], settings["betas"], settings["weight_decay"], p
@@ -215,11 +217,12 @@ class Adam(Optimizer):
             g = g + decay * widened(p)
         t = state["step"] + 1
         m = beta1 * state["exp_avg"] + (1 - beta1) * g
-        v = beta2 * state["exp_avg_sq"] + (1 - beta2) * (g * g)
+        wide = g.astype(state["exp_avg_sq"].dtype, copy=False)
+        v = beta2 * state["exp_avg_sq"] + (1 - beta2) * (wide * wide)
         # Both corrections go into two scalars, worked out in float64.
         root = np.sqrt(1 - beta2**t)
         rate, eps = (lr * root / (1 - beta1**t)).astype(g.dtype), (settings["eps"] * root).astype(g.dtype)
-        w = w - rate * m / (np.sqrt(v) + eps)
+        w = w - rate * m / (np.sqrt(v).astype(g.dtype, copy=False) + eps)
         return [(state["step"], t), (state["exp_avg"], m), (state["exp_avg_sq"], v), (p, w)]
 
 

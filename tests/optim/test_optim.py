@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from nn.layer_cases import assert_same_state
 
+import autograd_mini as ag
 from autograd_mini import Tensor, nn, optim
 
 
@@ -96,3 +97,19 @@ def test_clipping_scales_all_gradients_alike(size):
     np.testing.assert_allclose([u.grad, w.grad], np.float32([[0.6], [-0.8]]), 1e-6, strict=True)
     nn.clip_grad_value_([u, w, unused], 0.7)
     np.testing.assert_allclose([u.grad, w.grad], [[0.6], [-0.7]], 1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit], ids=["eager", "jit"])
+def test_adam_takes_float32_gradients_whose_squares_overflow(wrap, backend):
+    w = Tensor(np.ones(3, np.float32), requires_grad=True)
+    opt = optim.Adam([w], lr=0.125)
+
+    @wrap
+    def step(slopes):
+        opt.zero_grad()
+        np.sum(w * slopes).backward()
+        opt.step()
+
+    for _ in range(3):
+        step(np.float32([1, 1e20, 1e37]))
+    np.testing.assert_allclose(w.numpy(), np.full(3, 0.625, np.float32), rtol=1e-6, strict=True)
