@@ -204,9 +204,17 @@ def test_a_cutoff_beside_repeated_singular_values():
 def test_residuals_below_full_rank(backend):
     a, b = with_spectrum([3, 1, 0], rows=5), np.arange(5.0)
     assert la.lstsq(Tensor(a), b)[1].shape == (0,)
-    x, residuals, rank, _ = ag.jit(la.lstsq)(a, b)
-    assert_allclose(x, la.lstsq(a, b)[0])
-    assert rank == 2 and np.isnan(residuals).all()
+    full, compiled = with_spectrum([3, 2, 1], rows=5), ag.jit(la.lstsq)
+    for matrix in (a, full, a):
+        for ours, numpys in zip(compiled(matrix, b)[:3], la.lstsq(matrix, b)):
+            assert_allclose(ours, numpys, strict=True)
+
+
+@pytest.mark.parametrize("each", [ag.vmap, lambda f: lambda xs: ag.scan(lambda c, x: (c, f(x)), 0.0, xs)[1]])
+def test_residuals_that_must_have_one_shape_are_nan_below_full_rank(each, backend):
+    a, b = np.stack([with_spectrum([3, 2, last], rows=5) for last in (0, 1)]), np.arange(5.0)
+    residuals = ag.jit(each(lambda a: la.lstsq(a, b)[1]))(a)
+    assert_allclose(residuals, [[np.nan], la.lstsq(a[1], b)[1]])
 
 
 @pytest.mark.filterwarnings("error")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...array.functions import implements
 from ...array.gradients import conjugate
-from ...array.tensor import Tensor
+from ...array.layers import is_data, layers_of
 from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
 from ..declare import array
@@ -135,6 +135,12 @@ def _lstsq_vjp(gs: list[Value], bundle: Value, a: Value, b: Value, _rcond: Value
 _lstsq = Several("lstsq", Kind.OPAQUE, _least_squares, _lstsq_vjp)
 
 
+def _may_be_true(condition: Value) -> bool:
+    """`jit` checks a truth value on each call. In `vmap` or a loop's body there is no single one."""
+    layers = layers_of(condition)
+    return not all(is_data(part) and part._node.layer.has_numbers for part in layers) or bool(condition)
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
     a, b = matrices(a), array(b)
@@ -145,8 +151,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
     a, cuts = cast(a, np.result_type(a.dtype, columns.dtype)), rcond is not None
     rcond = rcond if cuts else np.finfo(float).eps * max(m, n)
     x, rank, s = parts(apply(_lstsq, a, columns, rcond, cuts=cuts))
-    # NumPy has no residuals below full rank. Under jit and vmap, where shapes are fixed, they are NaN.
-    if m > n and (isinstance(rank, Tensor) or rank == n):
+    # NumPy has no residuals below full rank. Where one shape must serve many calls, they are NaN.
+    if m > n and _may_be_true(rank == n):
         error = columns - a @ x
         residuals = nan_where(rank < n, np.sum((error * conjugate(error)).real, 0))
     else:
