@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import assume
 
 import autograd_mini as ag
 from autograd_mini import Tensor
@@ -180,11 +179,16 @@ def inner(us, vs):
     return sum(np.sum(np.real(np.conjugate(u) * v)) for u, v in zip(us, vs))
 
 
+class TooNearAKink(Exception):
+    """Finite differences are no oracle for this case."""
+
+
 def assert_limit(ours, difference, step, tolerance):
     """Compare with Richardson's extrapolation. Where two steps disagree, a kink or a pole is too near."""
     fine, coarse = difference(step), difference(2 * step)
     size = max(1, abs(fine))
-    assume(abs(fine - coarse) <= tolerance * size)
+    if not abs(fine - coarse) <= tolerance * size:
+        raise TooNearAKink
     assert abs(ours - (4 * fine - coarse) / 3) <= tolerance * size, f"{ours}, but differences give {fine}"
 
 
@@ -327,12 +331,5 @@ def _overwrite(mine, reference):
         assert (mine is before) == isinstance(reference, np.ndarray), "A scalar and a 0-d array differ in *=."
 
 
-EAGER_CHECKS = (
-    check_value,
-    check_corners,
-    check_lists,
-    check_float32,
-    check_derivatives,
-    check_vmap,
-    check_aliasing,
-)
+CHEAP_CHECKS = (check_value, check_lists, check_aliasing)
+COSTLY_CHECKS = (check_derivatives, check_corners, check_float32, check_vmap)

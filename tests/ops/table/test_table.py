@@ -1,11 +1,13 @@
 """Every record gets every check, and every registered function has a record."""
 
 import importlib
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
+from promises.support import LONG
 
 import autograd_mini as ag
 from autograd_mini.array.functions import LOADERS
@@ -40,22 +42,39 @@ def run_checks(name, functions, **overrides):
     return passed
 
 
+def run_on_some(cases, functions, count):
+    """The first `count` cases that can be checked, once they have been."""
+    passed = []
+    for case in cases:
+        try:
+            for check in functions:
+                check(case)
+        except checks.TooNearAKink:
+            continue
+        except Exception as error:
+            backend = os.getenv("AUTOGRAD_MINI_BACKEND", "default")
+            error.add_note(f"In {check.__name__}: {case}, with the {backend} back end")
+            raise
+        passed.append(case)
+        if len(passed) >= count:
+            break
+    assert passed, "Every case was too near a kink."
+    return passed
+
+
 @pytest.mark.filterwarnings("ignore:(?s).*broadcast_array")
 @pytest.mark.parametrize("name", RECORDS)
 def test_record(name, monkeypatch):
     examples = settings().max_examples // COSTS.get(RECORDS[name].draw.__module__, 1)
-    passed = run_checks(name, checks.EAGER_CHECKS, max_examples=examples)
-    for case in passed[::-4]:
-        checks.check_inference(case)
-    # Compiling is slow, so it gets a share of the cases: the last ones, which are the least simple.
+    drawn = run_checks(name, checks.CHEAP_CHECKS, max_examples=examples)[
+        ::-1
+    ]  # the last are the least simple
+    spread = drawn[::3] + drawn[1::3] + drawn[2::3]  # neighbours are often variations of one call
+    passed = run_on_some(spread, checks.COSTLY_CHECKS, len(drawn) if LONG else max(3, examples // 3))
+    run_on_some(passed, [checks.check_inference], max(2, len(passed) // 4))
     for backend, share in (("numpy", 10), ("native", 20)):
         monkeypatch.setenv("AUTOGRAD_MINI_BACKEND", backend)
-        for case in passed[::-1][: max(1, len(passed) // share)]:
-            try:
-                checks.check_jit(case)
-            except Exception as error:
-                error.add_note(f"On the {backend} back end: {case}")
-                raise
+        run_on_some(passed, [checks.check_jit], len(passed) // share)
 
 
 def test_every_registered_function_has_a_record():
