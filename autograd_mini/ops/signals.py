@@ -158,7 +158,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     inside = (
         take(fp, segment) + keep(slope, np.isfinite(slope) | (run != 0)) * run
     )  # exact at the points given
-    left, right = fp[0] if left is None else left, fp[-1] if right is None else right
+    left, right = (fp[i] if end is None else array(end).reshape(()) for i, end in ((0, left), (-1, right)))
     return scalar_if_0d(np.where(x < xp[0], left, np.where(x > xp[-1], right, inside)))
 
 

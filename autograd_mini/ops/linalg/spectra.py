@@ -215,9 +215,12 @@ def svdvals(x: Any, /) -> Value:
     return apply(_svdvals, matrices(x))
 
 
+_ZERO_HAS_A_SIGN = np.linalg.svd(np.zeros((1, 1)), hermitian=True).Vh.any()  # not in older NumPy
+
+
 def _hermitian_svd(a: Value) -> Any:
     w, u = eigh(a)
-    sign = np.where(np.signbit(w), w.dtype.type(-1), w.dtype.type(1))
+    sign = np.where(np.signbit(w), w.dtype.type(-1), w.dtype.type(1)) if _ZERO_HAS_A_SIGN else np.sign(w)
     order = np.argsort(w * sign)[..., ::-1]
     s, sign = np.take_along_axis(w * sign, order, -1), np.take_along_axis(sign, order, -1)
     u = np.take_along_axis(u, order[..., None, :], -1)

@@ -218,7 +218,7 @@ def results_and_gradients(case):
 
     def both(*values):
         def loss(*values):
-            results = [np.bool_(y) if type(y) is bool else y for y in leaves(f(*values))]
+            results = [np.bool_(y) if y is True or y is False else y for y in leaves(f(*values))]
             results = [y for y in results if is_array(y)]
             sloped = [y for y in results if has_slope(y)]
             return p.loss(sloped) if case.record.static else sum(np.sum(y.real) for y in sloped), results
