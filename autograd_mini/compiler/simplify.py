@@ -31,6 +31,7 @@ from ..ops.reductions import MAX
 from ..ops.several import Bundle
 from ..ops.shapes import RESHAPE
 from .loops.loop import Control
+from .loops.tangents import with_tangents
 from .loops.tidying import tidied
 from .program import Program, Var
 
@@ -126,17 +127,23 @@ class Builder:
 
 
 def simplify(
-    program: Program, move_scales: bool = True, signed_zeros: bool = True, keep: Collection[str] = ()
+    program: Program,
+    move_scales: bool = True,
+    signed_zeros: bool = True,
+    keep: Collection[str] = (),
+    tangents: bool = True,
 ) -> Program:
     """Without `move_scales`, a scalar factor stays on its side of a product, so that each δ is whole.
 
     Without `signed_zeros`, `x + 0` becomes `x`, although it turns −0 into 0. In the bodies of loops, composite ops
-    are replaced by what they are made of, unless named in `keep`.
+    are replaced by what they are made of, unless named in `keep`. Without `tangents`, a loop's gradient always goes
+    backwards.
     """
     program = Builder(move_scales, signed_zeros).run(program)
     if not any(isinstance(step.op, Control) for step in program.steps):
         return program
-    program = tidied(program, lambda body: simplify(body, move_scales, signed_zeros, keep), keep)
+    program = with_tangents(program) if tangents else program
+    program = tidied(program, lambda body: simplify(body, move_scales, signed_zeros, keep, tangents), keep)
     return Builder(move_scales, signed_zeros).run(program)
 
 

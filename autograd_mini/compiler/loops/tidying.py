@@ -56,7 +56,7 @@ def _tidy(step: Var, used: list[Var], simplify: Simplify, keep: Collection[str])
     assert isinstance(step.op, Control)
     fixed = _same_on_every_trip(step.op, step.args) if isinstance(step.op, Loop) else {}
     numbers = {var: arg for var, arg in fixed.items() if arg.value is not None and not arg.shape}
-    step.op = step.op.changed(bodies=[simplify(_flattened(body, keep, numbers)) for body in step.op.bodies])
+    step.op = step.op.changed(bodies=[simplify(flattened(body, keep, numbers)) for body in step.op.bodies])
     if isinstance(step.op, Loop):
         before += _hoisted(step, step.op)
         after += _scattered_afterwards(step, used)
@@ -131,7 +131,7 @@ def _pick(items: Sequence[T], places: Iterable[int]) -> list[T]:
     return [items[i] for i in places]
 
 
-def _flattened(body: Program, keep: Collection[str], constants: dict[Var, Var]) -> Program:
+def flattened(body: Program, keep: Collection[str], constants: dict[Var, Var]) -> Program:
     """Derivatives are done with, so composite ops can give way to their parts, and Python's numbers to NumPy's."""
     steps: list[Var] = []
     inputs = [Var(var.layer, var.shape, var.dtype) for var in body.inputs]

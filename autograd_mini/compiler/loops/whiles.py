@@ -106,7 +106,7 @@ class Rewind(Control):
                 return carry
 
             given = dict(zip(places, args[count:]))
-            return _dense_shares(repeated, args[:count], places, list(map(given.get, range(carries))))
+            return dense_shares(repeated, args[:count], places, list(map(given.get, range(carries))))
 
         return _through_python(unrolled, wanted, list(map(dense, gs[: len(places)])), bundle, *args)
 
@@ -134,7 +134,7 @@ def _through_python(
 
     def pullback(*values: Value) -> list[Value]:
         given = dict(zip(seeded, values[count:]))
-        return _dense_shares(f, values[:count], wanted, list(map(given.get, range(results))))
+        return dense_shares(f, values[:count], wanted, list(map(given.get, range(results))))
 
     count, results = len(args), len(gs)
     forward = np.errstate(all="ignore")(functools.partial(DEFAULT.run, pullback))
@@ -143,6 +143,8 @@ def _through_python(
     return list(map(shares.get, range(count)))
 
 
-def _dense_shares(f: Function, args: Sequence[Value], wanted: list[int], gs: list[Value]) -> list[Value]:
+def dense_shares(
+    f: Function, args: Sequence[Value], wanted: Sequence[int], gs: Sequence[Value]
+) -> list[Value]:
     shares = shares_of(f, args, wanted, gs)
     return [zeros(args[i]) if share is None else dense(share) for i, share in zip(wanted, shares)]

@@ -94,7 +94,9 @@ class Listing:
         program = builder.run(program._replace(outputs=program.outputs + before))
         after = dict(zip(before, program.outputs[count:]))
         keep = call.trace.keep
-        simplify_body = partial(simplify, move_scales=not as_textbook, signed_zeros=False, keep=keep)
+        simplify_body = partial(
+            simplify, move_scales=not as_textbook, signed_zeros=False, keep=keep, tangents=False
+        )
         self.program = tidied(program._replace(outputs=program.outputs[:count]).pruned(), simplify_body, keep)
         self.results = self.program.outputs[: len(outputs)]
         self.conditions = dict(zip(self.program.outputs[len(outputs) :], conditions.values()))
