@@ -24,8 +24,11 @@ def unshared_result(value: Value, taken: set[int]) -> Value:
         if type(value) is not np.ndarray:
             return value
         return value.copy()  # a constant Tensor has it too
+    if value.base is None and id(value) not in taken:
+        taken.add(id(value))
+        return value
     owner = value.base if type(value.base) is np.ndarray else value
-    is_whole = value.base is None or (
+    is_whole = (
         owner is not value
         and owner.flags.owndata
         and value.flags.writeable
@@ -44,7 +47,9 @@ def accumulate(cotangents: dict[Node, Value]) -> None:
     try:
         _accumulating.acquire()  # `with` has a gap in which Ctrl-C would leave the lock held
         for node, g in cotangents.items():
-            g, old = conjugate(g if type(g) is np.ndarray else dense(g)), node.grad
+            old = node.grad
+            if type(g) is not np.ndarray or g.dtype.kind == "c":
+                g = conjugate(dense(g))
             g = unshared_result(g, taken) if old is None else old + g
             cotangents[node] = g if type(g) is np.ndarray or isinstance(g, Tensor) else np.array(g)
         for node, g in cotangents.items():  # nothing here can fail, so all gradients change or none

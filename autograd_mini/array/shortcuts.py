@@ -22,7 +22,11 @@ _new = object.__new__
 
 def dispatch_one(op: Op, a: Value, kwargs: dict[str, Any] = NO_KEYWORDS) -> Value:
     """`dispatch(op, (a,), kwargs)`."""
-    if not isinstance(a, Tensor) or a._link is not None or current_context() is not DEFAULT:
+    if (
+        not isinstance(a, Tensor)
+        or not (a._link is None or a._link.is_current())
+        or current_context() is not DEFAULT
+    ):
         return (
             op.forward(a, **kwargs)
             if type(a) is ndarray and a.dtype.kind != "O"
@@ -62,13 +66,21 @@ def binary(ufunc: np.ufunc, reflected: bool = False) -> Function:
             a, b = b, a
         if type(a) in NUMBERS:
             x, left = a, None
-        elif isinstance(a, Tensor) and a._link is None and type(x := a._value) in _PLAIN:
+        elif (
+            isinstance(a, Tensor)
+            and (a._link is None or a._link.is_current())
+            and type(x := a._value) in _PLAIN
+        ):
             left = a._node
         elif type(a) is ndarray and not a.dtype.hasobject:
             x, left = a, None
         else:
             return general(a, b)
-        if isinstance(b, Tensor) and b._link is None and type(y := b._value) in _PLAIN:
+        if (
+            isinstance(b, Tensor)
+            and (b._link is None or b._link.is_current())
+            and type(y := b._value) in _PLAIN
+        ):
             right = b._node
         elif type(b) in NUMBERS or (type(b) is ndarray and not b.dtype.hasobject):
             y, right = b, None

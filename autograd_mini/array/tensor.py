@@ -108,7 +108,7 @@ class Tensor(ArrayMethods):
         return not self.requires_grad or is_leaf(live(self))
 
     def _set_grad(self, grad: ArrayLike | Tensor | None) -> None:
-        node = self._current()._node
+        node = (self if grad is None and current_context() is DEFAULT else self._current())._node
         if isinstance(node, Node):
             node.grad = None if grad is None else self._fitted(grad, ".grad")
         elif grad is not None:

@@ -35,6 +35,9 @@ class View:
         context = current_context()  # a view is made again just as it was made at first
         self.paused, self.modes = context.paused, context.modes
 
+    def is_current(self) -> bool:
+        return self.seen == self.writes[0]
+
     def refresh(self, tensor: Tensor) -> None:
         if self.seen == self.writes[0]:
             return

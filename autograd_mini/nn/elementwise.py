@@ -22,8 +22,12 @@ def _logistic_delta(g: Value, _y: Value, x: Value, d: Value) -> Value:
 
 
 def _logistic_loss_forward(x: Value, d: Value) -> Value:
+    size = np.abs(x)
+    tail = np.log1p(np.exp(-size))
+    if type(size) is np.ndarray and math.isfinite(np.maximum.reduce(size, None, initial=0)):
+        return np.maximum(x, 0.0) - x * d + tail  # fewer passes
     miss = (x > 0).astype(x.dtype) - d  # if it is 0, even an infinite logit costs nothing
-    return keep(x, miss != 0) * miss + np.log1p(np.exp(-np.abs(x)))
+    return keep(x, miss != 0) * miss + tail
 
 
 _logistic_loss = _elementwise(

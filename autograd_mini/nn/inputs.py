@@ -22,11 +22,12 @@ Pair: TypeAlias = int | tuple[int, int]
 def floating(data: Input, dtype: DTypeLike | None = None) -> Value:
     """`data` in `dtype`: by default its own, or float64 for integers."""
     x = array(data)
-    if x.dtype.kind == "c":
+    own = x.dtype
+    if own.kind == "f" and (dtype is None or dtype is own):
+        return x
+    if own.kind == "c":
         raise TypeError(f"Layers and losses take real numbers, not {x.dtype}.")
-    if dtype is None:
-        dtype = x.dtype if x.dtype.kind == "f" else float
-    return x if x.dtype == dtype else x.astype(dtype)
+    return x if dtype is not None and own == dtype else x.astype(float if dtype is None else dtype)
 
 
 def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -36,13 +37,13 @@ def working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def widened(x: Value) -> Value:
     """`x`, which is floating-point, in its working dtype."""
-    return x.astype(working_dtype(x.dtype)) if x.dtype == np.float16 else x
+    return x.astype(working_dtype(x.dtype)) if x.dtype.char == "e" else x
 
 
 def in_working_dtype(function: Callable[..., Value], data: Input, *args: object) -> Value:
     """`function(data, *args)`, rounded only at the end if `data` is float16."""
     x = array(data)
-    return function(widened(x), *args).astype(x.dtype) if x.dtype == np.float16 else function(x, *args)
+    return function(widened(x), *args).astype(x.dtype) if x.dtype.char == "e" else function(x, *args)
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:

@@ -93,8 +93,9 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
     logits, target = floating(logits), array(target)
-    x, axis = widened(logits), normalize_axis_index(axis, logits.ndim)
-    classes = x.shape[axis]
+    x, shape, given = widened(logits), logits.shape, target.shape
+    axis = normalize_axis_index(axis, len(shape))
+    classes = shape[axis]
     if classes < 2:
         raise ValueError(
             f"The class axis has length {classes}, so the loss is constant. Use a binary cross-entropy."
@@ -105,12 +106,12 @@ def cross_entropy(
             raise ValueError(
                 f"weight needs one entry for each of {classes} classes, not shape {weight.shape}."
             )
-    if target.shape == x.shape:
+    if given == shape:
         if ignore_index is not None and ignore_index >= 0:
             raise ValueError("ignore_index needs a target of class indices, not one shaped like the logits.")
         d = _adjusted(floating(target, x.dtype), axis, weight, float(label_smoothing))
         loss = network_ops.cross_entropy(x, d, reduction, axis)
-    elif target.shape != x.shape[:axis] + x.shape[axis + 1 :]:
+    elif given != shape[:axis] + shape[axis + 1 :]:
         raise ValueError(
             f"A target of shape {target.shape} is neither class indices nor weights for logits {x.shape}."
         )
