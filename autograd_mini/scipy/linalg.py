@@ -147,6 +147,9 @@ def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any, **hints: bool) -> Va
         raise ValueError(f"ab needs l + u + 1 = {below + above + 1} rows, but has shape {ab.shape}.")
 
     def by_lu(ab: NDArray[Any]) -> Function:
+        if below == above == 1 and ab.shape[1] > 2:  # LAPACK's routines for three diagonals are much quicker
+            factors = _lapack("gttrf", ab[2, :-1], ab[1], ab[0, 1:])
+            return lambda b, transposed: _lapack("gttrs", *factors, b, trans="T" if transposed else "N")
         lu, pivots = _lapack(
             "gbtrf", np.concatenate([np.zeros_like(ab, shape=(below, ab.shape[1])), ab]), below, above
         )
