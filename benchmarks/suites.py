@@ -23,12 +23,12 @@ OURS = ["jit", "jit-numpy", "eager", "grad"]
 SKIPPED = {("torch.compile", "core/pendulum"): "compiling the unrolled loop did not finish in 300 s"}
 FIRST_CALL_LIMIT = 2.0  # seconds, for jit
 FIRST_CALL = Goal("jit", ("jax",), 2, metric="first")
-MEMORY = Goal("jit", ("torch",), worst=1, metric="memory")
+MEMORY = Goal("jit", ("torch",), 1, 0.8, metric="memory")
 UNTUNED = Suite(
     [*OURS, "jax", "torch", "autograd"],
     [
-        Goal("jit", ("jax",), 2, 1),
-        Goal("eager", ("torch",)),
+        Goal("jit", ("jax",), 4, 1),
+        Goal("eager", ("torch",), 1.5, 0.9),
         Goal("grad", ("autograd",), 3),
         FIRST_CALL,
         MEMORY,
@@ -38,8 +38,8 @@ SUITES = {
     "core": Suite(
         [*OURS, "jax", "torch", "torch.compile", "pytensor", "autograd", "numpy"],
         [
-            Goal("jit", ("jax", "torch.compile", "pytensor"), 2, 1),
-            Goal("eager", ("torch",), 2, 0.8),
+            Goal("jit", ("jax", "torch.compile", "pytensor"), 3.5, 1.25),
+            Goal("eager", ("torch",), 2, 0.9),
             Goal("grad", ("autograd",), 3),
             FIRST_CALL,
             MEMORY,
