@@ -33,7 +33,7 @@ KEPT_WHOLE = (
         for op in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, ONE_HOT, SIGMOID, RELU, SOFTPLUS, CLIP)
     ),
     *("normal_cdf", "logistic_loss", "gated", "saturated"),  # nn's
-    *("log_gamma", "digamma"),  # those of the SciPy drop-in
+    *("log_gamma", "digamma", "convolve_nd"),  # those of the SciPy drop-in
 )
 """The composite ops that say more than their parts would."""
 ROUGHLY = Op("roughly", Kind.ELEMENTWISE, lambda x: x, (lambda g, _y, _x: g,))
