@@ -114,7 +114,13 @@ class Tensor(ArrayMethods):
         elif grad is not None:
             raise RuntimeError("Only a Tensor with requires_grad=True has a .grad.")
 
-    grad: Any = vars(CoreTensor)["grad"].setter(_set_grad)
+    def _get_grad(self) -> Any:
+        node = self._node
+        if type(node) is Node and not node.parents and current_context() is DEFAULT and node.layer is EAGER:
+            return node.grad  # a leaf's, which an optimiser asks for on every step
+        return super().grad
+
+    grad: Any = property(_get_grad, _set_grad, doc=vars(CoreTensor)["grad"].__doc__)
 
     def backward(self, gradient: ArrayLike | Tensor | None = None, retain_graph: bool = False) -> None:
         """Add the gradient of this Tensor to `.grad` of every leaf that it depends on."""
