@@ -7,27 +7,23 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from ..array.inputs import NUMBERS, PYTHON_NUMBERS, read_only
+from ..array.inputs import NUMBERS, PYTHON_NUMBERS
 from ..array.layers import (
     Substitution,
     computed,
     held,
     is_data,
-    is_leaf,
     layers_of,
     live,
-    numbers,
     peek,
-    reaches_a_leaf,
 )
 from ..array.refusals import ConversionError, is_attempting
-from ..array.scalars import comparison
 from ..array.scopes import Scope
-from ..array.stand_ins import StandIn, answer_as_values_would
+from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
-from ..core.graph import EAGER, NOT_KEPT, Node, Shares, countdown
+from ..core.graph import EAGER, Node, Shares
 from ..core.modes import Apply, Context, Pull, current_context, levels
 from ..core.op import OPS, Function, Kind, Op, Value
 from ..core.tensor import apply, wrap
@@ -41,10 +37,15 @@ from .examples import SMALL, Examples, Waiting
 from .origins import Obstacle, users_line
 from .program import CHECK, Program, Var
 from .signatures import stops_at_float_errors
+from .states import State
+from .traced import Traced, TracedNumber, as_traced
 
 T = TypeVar("T")
 
 MAX_STEPS = 200_000
+
+_PLAIN = NUMBERS | {np.ndarray, StandIn, Traced, TracedNumber}
+"""Arrays, numbers and the commonest stand-ins for them."""
 
 _ARITHMETIC = (ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE)
 _STAY_TRACED = (
@@ -81,61 +82,6 @@ def _in_python(op: Op, values: list[Value]) -> Op:
     if function is None or (op.symbol in ("+", "-", "*") and float in map(type, values)):
         return op
     return Op(op.name, Kind.OPAQUE, function, op.rules)
-
-
-class Traced(StandIn):
-    """An array or a number that is an input of the program, or is computed from one."""
-
-    __slots__ = ()
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Value, **kwargs: Any) -> Any:
-        # Given only Python numbers, a ufunc returns a NumPy scalar, where an operator would return a Python number.
-        if all(type(getattr(arg, "_value", arg)) in PYTHON_NUMBERS for arg in args):
-            args = tuple(arg.astype(arg.dtype) if isinstance(arg, Tensor) else arg for arg in args)
-        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
-
-    def __format__(self, spec: str) -> str:
-        return format(numbers(self, "Formatting"), spec)
-
-    def __str__(self) -> str:
-        return str(numbers(self, "Formatting"))
-
-    def __repr__(self) -> str:
-        return repr(numbers(self, "Formatting"))
-
-    def __mul__(self, other: Any) -> Any:
-        return NotImplemented if self._repeats(other) else super().__mul__(other)
-
-    def __rmul__(self, other: Any) -> Any:
-        return NotImplemented if self._repeats(other) else super().__rmul__(other)
-
-    def _repeats(self, other: object) -> bool:
-        """Whether this is the `n` of `[v] * n`. Python does that itself, if we decline."""
-        return isinstance(self._value, int | np.integer) and isinstance(other, list | tuple | str)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        # Where NumPy would share memory, a write to a copy would be lost.
-        values = numbers(self, "Converting to an array")
-        return np.array(read_only(values) if type(values) is np.ndarray else values, dtype, copy=copy)
-
-
-class TracedNumber(Traced):
-    """A Python number. The trace holds it as one, so its arithmetic is Python's already."""
-
-    __slots__ = ()
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
-    __hash__ = Traced.__hash__
-
-
-_PLAIN = NUMBERS | {np.ndarray, StandIn, Traced, TracedNumber}
-"""Arrays, numbers and the commonest stand-ins for them."""
-
-Traced._result_type = Traced
-answer_as_values_would(TracedNumber, (float,))
-
-
-def _traced(value: Value, var: Var) -> Any:
-    return wrap(value, var, TracedNumber if var.weak else Traced)
 
 
 def evaluate(op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
@@ -197,9 +143,8 @@ class Trace(Scope, Substitution):
         self.states: dict[int, State] = {}
         self.outcomes: list[tuple[Value, Obstacle]] = []  # of the checks, each with what to say if it varies
         self.obstacle: Obstacle | None = None
-        self.has_raised = (
-            False  # if the function went on, it has branched on the data in a way that has no check
-        )
+        # If the function went on after an error, it has branched on the data in a way that has no check.
+        self.has_raised = False
         self._checked: set[Var] = set()
         self.replaced = False
         self.needs_python = False  # the function joins a graph outside itself, which no program can do
@@ -228,7 +173,7 @@ class Trace(Scope, Substitution):
         self.inputs[-1].fortran = type(example) is np.ndarray and example.flags.fnc
         if type(example) is np.ndarray:
             self._arrays.append(example)
-        return _traced(example, self.inputs[-1])
+        return as_traced(example, self.inputs[-1])
 
     def expose(self, memory: Any) -> None:
         """The function can write to this array or buffer. If an input lies there, no step may wait to read that."""
@@ -318,7 +263,7 @@ class Trace(Scope, Substitution):
             out = self.examples.defer(step, values, blank)
         elif op is INDEX or self.examples.queue:
             out = self.examples.kept(step, out)
-        return _traced(out, step)
+        return as_traced(out, step)
 
     def _run(self, op: Op, values: list[Value], kwargs: dict[str, Any]) -> Value:
         if isinstance(op, UserOp):  # it may write to an input that an earlier step has yet to read
@@ -380,9 +325,8 @@ class Trace(Scope, Substitution):
             return tensor
         if isinstance(tensor._value, Tensor):
             return tensor
-        if (
-            getattr(tensor, "_created_at", 0) > self.started
-        ):  # by the function itself, so it is the same each time
+        # A Tensor that the function itself made is the same each time.
+        if getattr(tensor, "_created_at", 0) > self.started:
             if node is None:
                 tensor._node = self.var(tensor._value)
             else:
@@ -397,7 +341,7 @@ class Trace(Scope, Substitution):
     def argument(self, tensor: Any) -> Any:
         return tensor if isinstance(tensor, Traced) and tensor._node else self._state(tensor).stand_in
 
-    def _state(self, tensor: Tensor) -> "State":
+    def _state(self, tensor: Tensor) -> State:
         if id(tensor) not in self.states:
             self.states[id(tensor)] = State(self, tensor)
         return self.states[id(tensor)]
@@ -419,67 +363,3 @@ def _can_raise(step: Var) -> bool:
     assert step.op
     takes_indices = any(arg.dtype.kind in "iu" and arg.value is None for arg in step.args)
     return step.op.kind in (Kind.OPAQUE, Kind.MATRIX) or takes_indices
-
-
-class State:
-    """A Tensor from outside. The trace reads and writes a stand-in, and leaves the Tensor itself alone."""
-
-    def __init__(self, trace: Trace, tensor: Tensor) -> None:
-        self.tensor = tensor
-        self.captured = False  # reached other than as an argument
-        self.initial = trace.input(tensor._value)
-        self.initial._node.name = tensor.name
-        self.leaf = TracedLeaf(trace, tensor._node) if is_leaf(tensor) else None
-        self.stand_in = (
-            wrap(self.initial, self.leaf) if self.leaf else wrap(tensor._value, self.initial._node, Tensor)
-        )
-        self.stand_in._name = tensor.name
-        is_computed = tensor._node is not None and not self.leaf
-        self.has_a_graph = is_computed and current_context().paused < 0 and reaches_a_leaf(tensor._node)
-
-    @property
-    def joined_a_graph(self) -> bool:
-        """Whether the function has given it a value that has a graph, or has changed its `requires_grad`."""
-        return self.stand_in._node is not self.leaf if self.leaf else not is_data(self.stand_in)
-
-    @property
-    def written(self) -> bool:
-        return layers_of(self.stand_in)[-1]._node is not self.initial._node
-
-
-class TracedLeaf(Node):
-    """A leaf that notes whether the function needs its old gradient, and whether it sets a new one."""
-
-    __slots__ = ("current", "initial", "original", "read", "trace", "written")
-
-    def __init__(self, trace: Trace, original: Node) -> None:
-        self.layer, self.order, self.parents = EAGER, next(countdown), []
-        self.shape, self.dtype = original.shape, original.dtype
-        self.trace, self.original = trace, original
-        self.initial: Var | None = None
-        self.current: Value = None
-        self.read = self.written = False
-
-    def hand_over(self) -> None:
-        """The trace is over, so a graph that outlives it must lead on to the real leaf."""
-        self.op, self.parents, self.rules = OPS[np.positive], [self.original], [(0, lambda g, _out: g)]
-        self.output, self.args, self.kwargs = None, (), {}
-
-    @property
-    def grad(self) -> Value:
-        if self.parents:
-            return NOT_KEPT
-        if not self.read and not self.written:
-            self.read, old = True, self.original.grad
-            self.current = None if old is None else self.trace.input(old)
-            self.initial = None if old is None else self.current._node
-        return self.current
-
-    @grad.setter
-    def grad(self, value: Value) -> None:
-        self.current, self.written = value, True
-
-    @property
-    def changed(self) -> bool:
-        """`p.grad *= 0.5` and `p.grad[0] = 0` change the gradient in place."""
-        return self.written or (self.initial is not None and self.current._node is not self.initial)

@@ -22,7 +22,8 @@ from ...ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE, Bundle
 from ...transforms.batching import vmap
 from ...transforms.derivatives import Recording
 from ..program import Program, Var
-from ..trace import Traced, evaluate
+from ..trace import evaluate
+from ..traced import Traced
 
 DETACH = Op("detach", Kind.ELEMENTWISE, lambda x: x)
 """It has no rule, so it marks where a body was under `no_grad` or `stop_gradient`."""
