@@ -12,6 +12,7 @@ from ..core.tensor import IMMUTABLE, Tensor, operand
 _MAX_AXES = 64
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 NUMBERS = frozenset({*PYTHON_NUMBERS, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
+PLAIN_VALUES = NUMBERS | {np.ndarray}
 
 
 class Wrapper:

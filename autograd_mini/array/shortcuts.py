@@ -14,9 +14,8 @@ from ..core.graph import NOT_KEPT, Node, countdown
 from ..core.modes import DEFAULT, current_context
 from ..core.op import OPS, Function, Op, Value
 from ..core.tensor import NO_KEYWORDS, Tensor, dispatch, name_the_shapes
-from .inputs import NUMBERS
+from .inputs import NUMBERS, PLAIN_VALUES
 
-_PLAIN = NUMBERS | {ndarray}
 _new = object.__new__
 
 
@@ -33,7 +32,7 @@ def dispatch_one(op: Op, a: Value, kwargs: dict[str, Any] = NO_KEYWORDS) -> Valu
             else dispatch(op, (a,), kwargs)
         )
     x, parent = a._value, a._node
-    if type(x) not in _PLAIN or not op.rules or (parent is not None and not parent.layer.records):
+    if type(x) not in PLAIN_VALUES or not op.rules or (parent is not None and not parent.layer.records):
         return dispatch(op, (a,), kwargs)
     try:
         output = op.forward(x, **kwargs) if kwargs else op.forward(x)
@@ -69,7 +68,7 @@ def binary(ufunc: np.ufunc, reflected: bool = False) -> Function:
         elif (
             isinstance(a, Tensor)
             and (a._link is None or a._link.is_current())
-            and type(x := a._value) in _PLAIN
+            and type(x := a._value) in PLAIN_VALUES
         ):
             left = a._node
         elif type(a) is ndarray and not a.dtype.hasobject:
@@ -79,7 +78,7 @@ def binary(ufunc: np.ufunc, reflected: bool = False) -> Function:
         if (
             isinstance(b, Tensor)
             and (b._link is None or b._link.is_current())
-            and type(y := b._value) in _PLAIN
+            and type(y := b._value) in PLAIN_VALUES
         ):
             right = b._node
         elif type(b) in NUMBERS or (type(b) is ndarray and not b.dtype.hasobject):

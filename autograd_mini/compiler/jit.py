@@ -12,6 +12,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
+from ..array.advice import PACKAGE
 from ..array.inputs import Wrapper
 from ..array.tensor import Tensor
 from ..core.graph import EAGER
@@ -25,7 +26,7 @@ from .backends import compiler
 from .calls import TracedCall
 from .guards import Guards
 from .guards.checks import Checks
-from .origins import ENGINE, Obstacle, package, users_line
+from .origins import Obstacle, package, users_line
 from .program import Program, Var
 from .signatures import MISS, describe, is_traced, normalised
 from .simplify import simplify
@@ -293,7 +294,7 @@ def _runs_users_code(step: Var) -> bool:
     """Tracing has run it already, and it may have effects that one call must not have twice."""
     if not isinstance(step.op, UserOp):
         return False
-    return step.op.call is None or package(getattr(step.op.call.function, "__module__", None)) != ENGINE
+    return step.op.call is None or package(getattr(step.op.call.function, "__module__", None)) != PACKAGE
 
 
 def _miss(args: Any, kwargs: Any) -> Any:

@@ -7,9 +7,9 @@ import threading
 from types import BuiltinFunctionType, FrameType
 from typing import Any, NamedTuple
 
+from ..array.advice import PACKAGE
 from ..transforms.reach import is_installed
 
-ENGINE = __name__.partition(".")[0]
 PURE_STANDARD = {
     *("abc", "array", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "copyreg"),
     *("dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools", "json", "math"),
@@ -56,7 +56,7 @@ def of_scope(scope: dict[str, Any]) -> Origin:
     top, _, rest = name.partition(".")
     if getattr(sys.modules.get(name), "__dict__", None) is not scope and name != "collections.abc":
         return Origin.USER
-    if top == ENGINE:
+    if top == PACKAGE:
         return Origin.LAYERS if package(rest) in ("nn", "optim") else Origin.ENGINE
     if top not in sys.stdlib_module_names:
         return Origin.PURE if top in PURE else Origin.USER

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..array.inputs import NUMBERS, Wrapper, as_array
+from ..array.inputs import NUMBERS, PLAIN_VALUES, Wrapper, as_array
 from ..array.layers import is_leaf, live, reaches_a_leaf
 from ..array.tensor import Tensor
 from ..core.graph import EAGER
 from ..transforms.trees import LEAF, Structure, container, flatten
 from .script import Script, row
-
-_PLAIN = NUMBERS | {np.ndarray}
 
 
 def is_traced(leaf: Any) -> bool:
@@ -146,5 +144,5 @@ def read_tensor(script: Script, name: str, tensor: Tensor) -> str:
         same = (
             f"(node := {name}._node) is not None and not node.parents and node.layer is {script.bind(EAGER)}"
         )
-    require(script, f"{same} and type({name}_value) in {script.bind(_PLAIN)}")
+    require(script, f"{same} and type({name}_value) in {script.bind(PLAIN_VALUES)}")
     return f"{name}_value"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..array.advice import PACKAGE, package_of
 from ..array.layers import peek
 from ..array.modes import Block, using
 from ..array.tensor import Tensor
@@ -97,11 +98,7 @@ def _numbers(value: Value) -> Any:
 
 def _users_line() -> Line | None:
     for frame, number in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in (
-            __name__.partition(".")[0],
-            "numpy",
-            "scipy",
-        ):
+        if package_of(frame) not in (PACKAGE, "numpy", "scipy"):
             return frame.f_code.co_filename, number
     return None
 

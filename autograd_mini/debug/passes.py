@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..array.advice import PACKAGE, package_of
 from ..array.gradients import conjugate
 from ..array.layers import peek
 from ..array.lists import number_list
@@ -18,8 +19,6 @@ from ..core.modes import Apply, Pull
 from ..core.op import Value
 from ..extend import ConversionError, Mode, Node, Op, dense, flatten, node_of, paths, unflatten, using
 from ..transforms.arguments import number_types
-
-_PACKAGE = __name__.split(".")[0]
 
 
 class Passes(Mode):
@@ -91,7 +90,7 @@ class Passes(Mode):
             scope: dict[str, Any] = {
                 name: frame.f_globals.get(name) for name in frame.f_code.co_names
             } | dict(frame.f_locals)
-            is_users = str(frame.f_globals.get("__name__")).split(".")[0] not in (_PACKAGE, "numpy")
+            is_users = package_of(frame) not in (PACKAGE, "numpy")
             for name, value in scope.items():
                 is_model = hasattr(type(value), "named_parameters")
                 for label, x in value.named_parameters() if is_model else [(name, value)] * is_users:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...array.advice import PACKAGE
 from ...array.layers import layers_of, peek
 from ...array.modes import using
 from ...array.tensor import Tensor
@@ -27,7 +28,6 @@ from ..loops.bodies import READER, Capture
 from ..program import Var
 from ..trace import active_trace
 
-PACKAGE = __name__.split(".")[0]
 _SAY_NOTHING = ("out", "result", "value", "share")
 
 

@@ -5,13 +5,14 @@ import sys
 
 import numpy as np
 
+from ....array.advice import PACKAGE
 from ....core.op import OPS, Op, Value
 from ....core.tensor import apply
 from ....ops.activations import RELU, SOFTPLUS, relu, sigmoid, softplus
 from ....ops.basic import ADD, DIVIDE, EXP, LOG, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, TANH
 from ....ops.elementwise import CAST, POWER, WHERE
 from ....ops.ufuncs import AT_LEAST
-from ..naming import PACKAGE, traced
+from ..naming import traced
 from .expressions import Expression, Rewrite, Rewrites
 
 ACTIVATIONS = Rewrites()

@@ -5,12 +5,13 @@ Rules provide for ties, zeros and infinities. Where the given arguments have non
 
 import numpy as np
 
+from ....array.advice import PACKAGE
 from ....core.op import OPS, Value
 from ....core.tensor import apply
 from ....ops.activations import RELU
 from ....ops.basic import DIVIDE, MATMUL, MULTIPLY, SUM
 from ....ops.indexing import SCATTER
-from ..naming import PACKAGE, callers
+from ..naming import callers
 from .expressions import Expression, Rewrites, uniform
 
 CASES = Rewrites()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ....array.advice import PACKAGE
 from ....array.layers import alias, layers_of
 from ....core.modes import DEFAULT
 from ....core.op import Function, Kind, Op, Value
@@ -20,7 +21,7 @@ from ....ops.declare import not_offered
 from ....ops.indexing import INDEX
 from ....ops.signals import CONVOLVE
 from ....transforms.derivatives import vjp
-from ..naming import PACKAGE, callers
+from ..naming import callers
 from .expressions import Expression, Expressions, example
 
 _NAME = re.compile(
