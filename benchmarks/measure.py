@@ -1,8 +1,10 @@
-"""One engine's process: runs each workload, checks its results against a peer's, and only then times it."""
+"""One engine's run: starts a process for each workload, checks its results against a peer's, and only then times it."""
 
+import contextlib
 import ctypes
 import gc
 import json
+import multiprocessing
 import signal
 import statistics
 import sys
@@ -11,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .engines import prepare
+from .engines import module_of, prepare
 from .engines.common import NotEntered
 from .workloads import Workload, load
 
@@ -104,29 +106,48 @@ def start_up(engine):
     return time.perf_counter() - start
 
 
-def main(engine, names, scale, budget, timeout, folder, is_reference):
-    # glibc stops mapping arrays afresh once one as large has been freed. Free its largest now, so that no
-    # engine's time depends on which workloads ran before.
-    np.empty(31 << 20, np.uint8)
-    start_up_time = None
-    for name in names:
-        signal.alarm(timeout)  # ends this process even inside a compiler; the race starts another
-        reference = Path(folder, name.replace("/", ".") + ".npz")
-        try:
-            start_up_time = start_up_time or start_up(engine)
-            cell, results = measure(engine, load(name, scale), reference, budget)
-            if is_reference:
-                np.savez(reference, *arrays(results))
-            if budget:
-                cell["start_up"] = start_up_time
-        except NotEntered:
-            cell = {}
-        except Exception as error:
-            missing = isinstance(error, ModuleNotFoundError)
-            status = "missing" if missing else "WRONG" if isinstance(error, Disagreement) else "failed"
-            cell = {"status": status, "why": f"{type(error).__name__}: {error}".splitlines()[0][:200]}
-        with open(Path(folder, "cells"), "a") as log:
-            print(json.dumps(cell), file=log)
+def run(engine, name, scale, budget, timeout, folder, is_reference):
+    signal.alarm(timeout)  # ends this process even inside a compiler
+    reference = Path(folder, name.replace("/", ".") + ".npz")
+    try:
+        start_up_time = start_up(engine)
+        cell, results = measure(engine, load(name, scale), reference, budget)
+        if is_reference:
+            np.savez(reference, *arrays(results))
+        return cell | {"start_up": start_up_time} if budget else cell
+    except NotEntered:
+        return {}
+    except Exception as error:
+        missing = isinstance(error, ModuleNotFoundError)
+        status = "missing" if missing else "WRONG" if isinstance(error, Disagreement) else "failed"
+        return {"status": status, "why": f"{type(error).__name__}: {error}".splitlines()[0][:200]}
+
+
+def in_a_new_process(engine, name, **job):
+    """What one workload has freed changes how glibc serves the next, which can make that several times faster."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(
+        target=lambda: sender.send(run(engine, name, **job))
+    )
+    process.start()
+    process.join()
+    if process.exitcode == -signal.SIGALRM:
+        return {"status": "timeout", "why": f"not done in {job['timeout']} s"}
+    if process.exitcode:
+        return {"status": "failed", "why": f"its process ended with status {process.exitcode}"}
+    return receiver.recv()
+
+
+def main(engine, names, **job):
+    start = time.perf_counter()
+    with contextlib.suppress(ModuleNotFoundError):  # each workload reports it
+        module_of(engine)
+    import_time = time.perf_counter() - start
+    cells = [in_a_new_process(engine, name, **job) for name in names]
+    for cell in cells:
+        if "start_up" in cell:
+            cell["start_up"] += import_time
+    Path(job["folder"], "cells").write_text(json.dumps(cells))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -28,25 +27,19 @@ def environment(cores):
 
 
 def run_pinned(engine, names, cores, folder, options, budget, is_reference=False):
-    """A cell for each name, from one process, or from another after each workload that ends one."""
-    cells, log = [], Path(folder, "cells")
-    while len(cells) < len(names):
-        log.write_text("")
-        job = {"engine": engine, "names": names[len(cells) :], "folder": folder, "is_reference": is_reference}
-        job |= {"scale": options.scale, "timeout": options.timeout, "budget": budget}
-        code = subprocess.call(
-            [sys.executable, "-m", "benchmarks.measure", json.dumps(job)],
-            cwd=ROOT,
-            env=environment(cores),
-            stdout=sys.stderr,
-            preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:]),
-        )
-        cells += map(json.loads, log.read_text().splitlines())
-        if code == -signal.SIGALRM:
-            cells.append({"status": "timeout", "why": f"not done in {options.timeout} s"})
-        elif code:
-            cells.append({"status": "failed", "why": f"its process ended with status {code}"})
-    return dict(zip(names, cells))
+    """A cell for each name."""
+    if not names:
+        return {}
+    job = {"engine": engine, "names": names, "folder": folder, "is_reference": is_reference}
+    job |= {"scale": options.scale, "timeout": options.timeout, "budget": budget}
+    subprocess.check_call(
+        [sys.executable, "-m", "benchmarks.measure", json.dumps(job)],
+        cwd=ROOT,
+        env=environment(cores),
+        stdout=sys.stderr,
+        preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:]),
+    )
+    return dict(zip(names, json.loads(Path(folder, "cells").read_text())))
 
 
 def better(old, new):

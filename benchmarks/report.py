@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from .engines import MODULES
-from .suites import FIRST_CALL_LIMIT, SUITES
+from .suites import FIRST_CALL_LIMIT, RESPELLING_LIMIT, SUITES
 
 METRICS = {
     "time": ("Time per call, µs (² where two cores were faster)", 1e6),
@@ -108,6 +108,14 @@ def verdicts(table, goals):
         verdict = "met" if first[worst] <= FIRST_CALL_LIMIT else "MISSED"
         result = f"{first[worst]:.2f} s {worst}"
         rows.append(["first: jit with start-up", "", "", result, f"{FIRST_CALL_LIMIT:g} s", verdict])
+    times = {name: cell["time"] for name, cell in cells.items() if "time" in cell}
+    if losses := {
+        name: time / times[other] for name, time in times.items() if (other := f"{name}-respelled") in times
+    }:
+        worst = max(losses, key=losses.get)
+        verdict = "met" if losses[worst] <= RESPELLING_LIMIT else "MISSED"
+        result = f"{number(losses[worst])}× its time {worst}"
+        rows.append(["time: jit vs its respelling", "", "", result, f"{RESPELLING_LIMIT}× its time", verdict])
     return grid(["Comparison", "Geometric mean", "Goal", "Worst", "Goal", "Verdict"], rows) if rows else ""
 
 

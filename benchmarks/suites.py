@@ -22,9 +22,10 @@ class Suite(NamedTuple):
 OURS = ["jit", "jit-numpy", "eager", "grad"]
 SKIPPED = {("torch.compile", "core/pendulum"): "compiling the unrolled loop did not finish in 300 s"}
 FIRST_CALL_LIMIT = 2.0  # seconds, for jit
+RESPELLING_LIMIT = 1.25  # how many times as long as its respelled form a natural spelling may take under jit
 FIRST_CALL = Goal("jit", ("jax",), 2, metric="first")
 MEMORY = Goal("jit", ("torch",), 1, 0.8, metric="memory")
-UNTUNED = Suite(
+PROGRAMS = Suite(
     [*OURS, "jax", "torch", "autograd"],
     [
         Goal("jit", ("jax",), 4, 1),
@@ -50,8 +51,10 @@ SUITES = {
         ["jit", "jax", "torch", "torch.compile"],
         [Goal("jit", ("jax", "torch", "torch.compile"), 2, 1), MEMORY],
     ),
-    "fresh": UNTUNED,
-    "holdout": UNTUNED,
+    "programs": PROGRAMS,
+    "spellings": Suite(
+        ["jit", "eager", "jax", "torch"], [Goal("jit", ("jax",), 2, 1), Goal("eager", ("torch",)), FIRST_CALL]
+    ),
     "solvers": Suite(
         ["jit", "grad", "jax", "autograd"],
         [Goal("jit", ("jax",), 2, 1), Goal("grad", ("autograd",), 3), FIRST_CALL],

@@ -16,9 +16,13 @@ MODULES = {
 }
 
 
+def module_of(engine):
+    return importlib.import_module(f".{MODULES[engine]}", __name__)
+
+
 def prepare(engine, workload):
     """Converts the data now, and returns a function that builds the call, so that building can be timed."""
-    convert, build = importlib.import_module(f".{MODULES[engine]}", __name__).ENGINES[engine]
+    convert, build = module_of(engine).ENGINES[engine]
     converted = workload._replace(
         params=[convert(x) for x in workload.params],
         data=[convert(x) for x in workload.data],

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 LEARNING_RATE = 1e-3
 ODE_TOLERANCES = {"rtol": 1e-12, "atol": 1e-12}  # tight enough for engines to agree
 NAMES = {
-    "": "abs concatenate convolve copy cov cumprod cumsum diag diff einsum exp interp log max maximum median "
-    "pad prod real roll sin sort sqrt stack std tanh where",
+    "": "abs argmin concatenate convolve copy cos cov cumprod cumsum diag diff einsum exp interp log max maximum "
+    "median min pad prod real roll sin sort sqrt stack std tanh where",
     "linalg": "cholesky eigvalsh inv norm slogdet solve",
     "fft": "fft2 rfft",
 }
@@ -68,6 +68,7 @@ def transformed(transforms, xp, workload):
     makers = {
         "call": lambda: f,
         "value_and_grad": lambda: t.value_and_grad(f, argnums),
+        "jacobians": lambda: t.vmap(t.jacfwd(f)),
         "tall_jacobian": lambda: t.jacfwd(f),
         "wide_jacobian": lambda: t.jacrev(f),
         "hessian": lambda: t.hessian(f),

@@ -12,12 +12,21 @@ from autograd_mini.scipy import integrate, linalg, optimize, sparse
 
 from .common import LEARNING_RATE, ODE_TOLERANCES, NotEntered, bound, namespace, picked, transformed
 
+
+def assigned(x, key, values):
+    x = x.copy()
+    x[key] = values
+    return x
+
+
 xp = namespace(
     np,
     **picked(nn, "cross_entropy log_softmax logsumexp relu sigmoid softmax softplus"),
     logistic_loss=lambda z, y: nn.binary_cross_entropy_with_logits(z, y, reduction="sum"),
+    assigned=assigned,
     erf=special.erf,
     gammaln=special.gammaln,
+    stop_gradient=ag.stop_gradient,
     scipy=ag.scipy,
     lax=ag,
     grad_through_while=ag.grad,

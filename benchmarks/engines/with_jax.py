@@ -59,6 +59,8 @@ xp = namespace(
     **picked(jax.nn, "log_softmax logsumexp relu sigmoid silu softmax softplus"),
     cross_entropy=cross_entropy,
     conv_relu_pool=conv_relu_pool,
+    assigned=lambda x, key, values: x.at[key].set(values),
+    stop_gradient=lax.stop_gradient,
     erf=special.erf,
     gammaln=special.gammaln,
     scipy=jax.scipy,

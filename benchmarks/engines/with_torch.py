@@ -20,11 +20,18 @@ def interp(x, grid, values):
     return values[i] + (x - grid[i]) * (values.diff() / grid.diff())[i]
 
 
+def assigned(x, key, values):
+    x = x.clone()
+    x[key] = values
+    return x
+
+
 xp = namespace(
     torch,
     **picked(torch, "erf log_softmax logsumexp relu sigmoid softmax"),
     cross_entropy=F.cross_entropy,
     silu=F.silu,
+    softplus=F.softplus,
     logistic_loss=partial(F.binary_cross_entropy_with_logits, reduction="sum"),
     linear=lambda x, W, b: torch.addmm(b, x, W) if x.ndim == 2 else F.linear(x, W.T, b),
     layer_norm=lambda x, gain, bias: F.layer_norm(x, gain.shape, gain, bias),
@@ -34,6 +41,9 @@ xp = namespace(
     gammaln=torch.lgamma,
     copy=torch.clone,
     max=torch.amax,
+    min=torch.amin,
+    stop_gradient=torch.detach,
+    assigned=assigned,
     std=partial(torch.std, correction=0),
     sort=lambda x: torch.sort(x).values,
     median=lambda x: torch.quantile(x, 0.5),  # torch.median does not average the middle two

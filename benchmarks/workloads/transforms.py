@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import Draw, Workload, core, fresh
+from . import Draw, Workload, core, programs
 
 
 def trivial(_scale):
@@ -11,7 +11,7 @@ def trivial(_scale):
 
 
 def fit_jacobian(points, scale):
-    return Workload(fresh.spectrum_residuals, *fresh.spectrum(points * scale), "tall_jacobian")
+    return Workload(programs.spectrum_residuals, *programs.spectrum(points * scale), "tall_jacobian")
 
 
 def network_jacobian(inputs, hidden, outputs, scale):

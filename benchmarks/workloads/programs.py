@@ -1,4 +1,4 @@
-"""Losses of other kinds and odd sizes, such as users bring, chosen with no regard to what suits the compiler."""
+"""Losses of other kinds and odd sizes, such as users bring. The engine has been tuned on them."""
 
 import numpy as np
 
@@ -153,6 +153,123 @@ def contrastive(scale):
     return Workload(loss, params, [draw(n, 96), draw(n, 70), np.arange(n)])
 
 
+def survival(scale):
+    """Cox's partial likelihood, with patients in order of decreasing time."""
+
+    def loss(xp, beta, X, died):
+        risk = X @ beta
+        return -(died * (risk - xp.log(xp.cumsum(xp.exp(risk), 0)))).sum() + 0.1 * xp.abs(beta).sum()
+
+    draw, n = Draw(), 3571 * scale
+    return Workload(loss, [draw(13, std=0.2)], [draw(n, 13), draw.flags(n)])
+
+
+def graph_network(scale):
+    """Two rounds of averaging over six neighbours, then a class for each node."""
+
+    def loss(xp, W1, b1, W2, b2, X, neighbours, y):
+        def gathered(h):
+            return xp.concatenate([h, h[neighbours].mean(1)], 1)
+
+        return xp.cross_entropy(xp.linear(gathered(xp.relu(xp.linear(gathered(X), W1, b1))), W2, b2), y)
+
+    draw, n = Draw(np.float32), 1354 * scale
+    data = [draw(n, 33), draw.indices(n, n, 6), draw.indices(7, n)]
+    return Workload(loss, draw.layer(66, 24) + draw.layer(48, 7), data)
+
+
+def sinkhorn(scale):
+    """The cost of entropic transport between two clouds of points, after 15 iterations."""
+
+    def loss(xp, X, Y, a, b):
+        cost = (X**2).sum(1)[:, None] + (Y**2).sum(1)[None, :] - 2 * (X @ Y.T)
+        K = xp.exp(-cost / 0.7)
+
+        def step(u, v):
+            u = a / (K @ v)
+            return u, b / (K.T @ u)
+
+        u, v = xp.iterate(step, (a, b), 15)
+        return (u[:, None] * K * v[None, :] * cost).sum()
+
+    draw, n, m = Draw(), 137 * scale, 211
+    return Workload(loss, [draw(n, 2)], [draw(m, 2), np.full(n, 1 / n), np.full(m, 1 / m)])
+
+
+def denoising(scale):
+    """Inpainting a colour image under a smoothed total-variation penalty."""
+
+    def loss(xp, image, noisy, seen):
+        down, right = image[1:, :-1] - image[:-1, :-1], image[:-1, 1:] - image[:-1, :-1]
+        variation = xp.sqrt((down**2 + right**2).sum(2) + 1e-4).sum()
+        return (seen * (image - noisy) ** 2).sum() + 0.2 * variation
+
+    draw, rows = Draw(np.float32), 181 * scale
+    return Workload(loss, [draw(rows, 217, 3)], [draw(rows, 217, 3), draw.flags(rows, 217, 1)])
+
+
+def option_price(scale):
+    """An Asian call with a knock-out barrier by Monte Carlo, whose gradient is the Greeks."""
+
+    def loss(xp, spot, rate, volatility, shocks):
+        returns = (rate - 0.5 * volatility**2) / 52 + volatility * 52**-0.5 * shocks
+        prices = spot * xp.exp(xp.cumsum(returns, 1))
+        payoff = xp.where(xp.max(prices, 1) < 150, xp.relu(prices.mean(1) - 100), 0.0)
+        return xp.exp(-rate) * payoff.mean()
+
+    return Workload(loss, [np.array(101.0), np.array(0.03), np.array(0.25)], [Draw()(2500 * scale, 52)])
+
+
+def kalman(scale):
+    """The negative log likelihood of a linear state-space model with 5 states and 3 sensors."""
+
+    def loss(xp, A, H, log_q, log_r, series, x, P, total):
+        Q, R = xp.diag(xp.exp(log_q)), xp.diag(xp.exp(log_r))
+
+        def step(y, x, P, total):
+            x, P = A @ x, A @ P @ A.T + Q
+            error, S = y - H @ x, H @ P @ H.T + R
+            precision = xp.inv(S)
+            gain = P @ H.T @ precision
+            total = total + 0.5 * (error @ precision @ error + xp.slogdet(S)[1])
+            return x + gain @ error, P - gain @ H @ P, total
+
+        return xp.scan(step, (x, P, total), series)[2]
+
+    draw = Draw()
+    params = [draw(5, 5, std=0.3), draw(3, 5), draw(5, std=0.2), draw(3, std=0.2)]
+    return Workload(loss, params, [draw(41 * scale, 3), np.zeros(5), np.eye(5), np.array(0.0)])
+
+
+def embeddings(scale):
+    """Word vectors by negative sampling: nearly all the work is picking rows and adding into them."""
+
+    def loss(xp, words, contexts, centre, near, far):
+        v = words[centre]
+        found, noise = (v * contexts[near]).sum(1), (v[:, None, :] * contexts[far]).sum(2)
+        return xp.softplus(-found).mean() + xp.softplus(noise).mean()
+
+    draw, n, vocabulary = Draw(), 10_000 * scale, 5000
+    data = [draw.indices(vocabulary, n), draw.indices(vocabulary, n), draw.indices(vocabulary, n, 3)]
+    return Workload(loss, [draw(vocabulary, 32, std=0.3), draw(vocabulary, 32, std=0.3)], data)
+
+
+def deep_network(scale):
+    """Twenty tanh layers of width 50."""
+
+    def loss(xp, *args):
+        *params, h, y = args
+        for W, b in zip(params[::2], params[1::2]):
+            h = xp.tanh(xp.linear(h, W, b))
+        return ((h - y) ** 2).mean()
+
+    draw, batch = Draw(), 256 * scale
+    return Workload(
+        loss, [x for _ in range(20) for x in draw.layer(50, 50)], [draw(batch, 50), draw(batch, 50)]
+    )
+
+
 WORKLOADS = named(
-    gaussian_process, factorisation, n_body, heat_equation, poisson, hmm, curve_fit, lstm, autoencoder, contrastive
+    gaussian_process, factorisation, n_body, heat_equation, poisson, hmm, curve_fit, lstm, autoencoder, contrastive,
+    survival, graph_network, sinkhorn, denoising, option_price, kalman, embeddings, deep_network,
 )  # fmt: skip
