@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import ops  # noqa: F401
+from .array import heap  # noqa: F401
 from .array.modes import no_grad
 from .array.tensor import Tensor
 

@@ -14,6 +14,7 @@ from ..core.graph import NOT_KEPT, Node, countdown
 from ..core.modes import DEFAULT, current_context
 from ..core.op import OPS, Function, Op, Value
 from ..core.tensor import NO_KEYWORDS, Tensor, dispatch, name_the_shapes
+from .bulk import FOR_LARGE, LARGE
 from .inputs import NUMBERS, PLAIN_VALUES
 
 _new = object.__new__
@@ -26,16 +27,15 @@ def dispatch_one(op: Op, a: Value, kwargs: dict[str, Any] = NO_KEYWORDS) -> Valu
         or not (a._link is None or a._link.is_current())
         or current_context() is not DEFAULT
     ):
-        return (
-            op.forward(a, **kwargs)
-            if type(a) is ndarray and a.dtype.kind != "O"
-            else dispatch(op, (a,), kwargs)
-        )
+        if type(a) is not ndarray or a.dtype.kind == "O":
+            return dispatch(op, (a,), kwargs)
+        return (FOR_LARGE.get(op, op.forward) if a.size >= LARGE else op.forward)(a, **kwargs)
     x, parent = a._value, a._node
     if type(x) not in PLAIN_VALUES or not op.rules or (parent is not None and not parent.layer.records):
         return dispatch(op, (a,), kwargs)
     try:
-        output = op.forward(x, **kwargs) if kwargs else op.forward(x)
+        forward = FOR_LARGE.get(op, op.forward) if type(x) is ndarray and x.size >= LARGE else op.forward
+        output = forward(x, **kwargs) if kwargs else forward(x)
     except ValueError as error:
         name_the_shapes(error, op, [x])
         raise
@@ -96,7 +96,10 @@ def binary(ufunc: np.ufunc, reflected: bool = False) -> Function:
         if not (layer and plan and plan.rules and layer.records and current_context() is DEFAULT):
             return general(a, b)
         try:
-            output = op.forward(x, y)
+            if (type(x) is ndarray and x.size >= LARGE) or (type(y) is ndarray and y.size >= LARGE):
+                output = FOR_LARGE.get(op, op.forward)(x, y)
+            else:
+                output = op.forward(x, y)
         except ValueError as error:
             name_the_shapes(error, op, [x, y])
             raise

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..extend import Composite, Kind, Op, apply, keep
+from ..extend import Composite, Kind, Op, apply, keep, network_ops
 from .inputs import Value
 
 
@@ -25,7 +25,7 @@ def _logistic_loss_forward(x: Value, d: Value) -> Value:
     size = np.abs(x)
     tail = np.log1p(np.exp(-size))
     if type(size) is np.ndarray and math.isfinite(np.maximum.reduce(size, None, initial=0)):
-        return np.maximum(x, 0.0) - x * d + tail  # fewer passes
+        return network_ops.bounded(x, 0.0) - x * d + tail  # fewer passes
     miss = (x > 0).astype(x.dtype) - d  # if it is 0, even an infinite logit costs nothing
     return keep(x, miss != 0) * miss + tail
 
@@ -108,7 +108,7 @@ def normal_cdf(x: Value) -> Value:
 _FAR = 12_000.0
 """Beyond ±this, a sigmoid or Φ is exactly 0 or 1 in any float type, and its derivatives are exactly 0."""
 
-_saturated = _elementwise("saturated", lambda x: np.minimum(np.maximum(x, -_FAR), _FAR), lambda g, _y, _x: g)
+_saturated = _elementwise("saturated", lambda x: network_ops.bounded(x, -_FAR, _FAR), lambda g, _y, _x: g)
 
 
 def saturated(x: Value) -> Value:
@@ -118,7 +118,7 @@ def saturated(x: Value) -> Value:
 
 _gated = _elementwise(
     "gated",
-    lambda x, gate: np.maximum(x, -_FAR) * gate,
+    lambda x, gate: network_ops.bounded(x, -_FAR) * gate,
     lambda g, _y, _x, gate: g * gate,
     lambda g, _y, x, _gate: g * saturated(x),
 )

@@ -8,6 +8,9 @@ import sys
 from ..array.functions import LOADERS
 from . import basic, elementwise, kernels, kinks, products, reductions, shapes, subscripts, ties  # noqa: F401
 
+# isort: split
+from . import factored, large_kernels, outer_products  # noqa: F401  # these speed up the ops above
+
 
 def _load_the_rest_of_numpy() -> None:
     from . import assembly, contractions, creation, cumulative, einsum, methods, padding  # noqa: F401, I001

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..array.functions import implements
 from ..array.layers import alias
+from ..array.shortcuts import dispatch_one
 from ..array.tensor import Tensor
 from ..array.views import link
 from ..core.op import Function, Kind, Op, Shape, Value
@@ -138,7 +139,8 @@ def rollaxis(a: Value, axis: int, start: int = 0) -> Value:
 
 
 def _rolled(x: Value, cut: int, axis: int) -> Value:
-    return np.concatenate([along(x, axis, cut), along(x, axis, None, cut)], axis)
+    before = (slice(None),) * axis
+    return np.concatenate([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], axis)
 
 
 # Rolling back costs less than scattering two slices.
@@ -147,7 +149,7 @@ _roll: Op = batched_by(
         "roll",
         Kind.REARRANGEMENT,
         _rolled,
-        (lambda g, _y, _x, cut, axis: apply(_roll, g, cut=g.shape[axis] - cut, axis=axis),),
+        (lambda g, _y, _x, cut, axis: dispatch_one(_roll, g, {"cut": g.shape[axis] - cut, "axis": axis}),),
     ),
     lambda _size, _batched, x, cut, axis: apply(_roll, x, cut=cut, axis=axis + 1),
 )
@@ -157,6 +159,8 @@ _roll: Op = batched_by(
 def roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if axis is None:
         return roll(a.reshape(a.size), shift, 0).reshape(a.shape)
+    if type(shift) is int and type(axis) is int:
+        return _rolled_by(a, shift, normalize_axis_index(axis, a.ndim))
     axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
     if type(shift) is not int and np.ndim(shift) > 1:
         raise ValueError("roll needs a number or a sequence for shift.")
@@ -165,12 +169,16 @@ def roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if len(axes) not in (1, count):
         raise ValueError(f"roll got {len(shifts)} shifts for {len(axes)} axes.")
     for steps, i in itertools.islice(zip(itertools.cycle(shifts), itertools.cycle(axes)), count):
-        n = a.shape[i]
-        if isinstance(steps, Tensor):
-            a = take(a, np.arange(n) - steps, i, mode="wrap")
-        elif n and (cut := -int(steps) % n):
-            a = apply(_roll, a, cut=cut, axis=i)
+        a = _rolled_by(a, steps, i)
     return a
+
+
+def _rolled_by(a: Value, steps: Value, axis: int) -> Value:
+    n = a.shape[axis]
+    if isinstance(steps, Tensor):
+        return take(a, np.arange(n) - steps, axis, mode="wrap")
+    cut = n and -int(steps) % n
+    return dispatch_one(_roll, a, {"cut": cut, "axis": axis}) if cut else a
 
 
 def _stretched(x: Value, narrow: Shape, wide: Shape, shape: Shape) -> Value:

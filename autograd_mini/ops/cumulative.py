@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..array.bulk import FOR_LARGE
 from ..array.functions import implements
+from ..array.shortcuts import dispatch_one
 from ..array.tensor import Tensor
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply
@@ -29,6 +31,21 @@ CUMSUM: Op = batched_by(
     Op("cumsum", Kind.REARRANGEMENT, np.cumsum, (lambda g, _y, _x, axis: _sums_to_the_end(g, axis),)),
     lambda _size, _batched, x, axis: apply(CUMSUM, x, axis=axis + 1),
 )
+
+
+def _running_sums(x: Value, axis: int) -> Value:
+    """NumPy finishes one line before it starts the next, so each addition waits for the last. Advance all together."""
+    if x.size < 256 * x.shape[axis] or x.dtype.kind not in "fb" or not x.dtype.isnative:
+        return np.cumsum(x, axis)
+    out = np.empty(x.shape, np.cumsum(x[:0]).dtype)
+    terms, sums = np.moveaxis(x, axis, 0), np.moveaxis(out, axis, 0)
+    sums[0] = terms[0]
+    for i in range(1, len(terms)):
+        np.add(sums[i - 1], terms[i], out=sums[i])
+    return out
+
+
+FOR_LARGE[CUMSUM] = _running_sums
 
 
 def _recurrence(links: Value, terms: Value, axis: int) -> Value:
@@ -108,7 +125,7 @@ def _running(op: Op, a: Value, axis: int, dtype: Any) -> Value:
     adds = op in (CUMSUM, _RUNNING[np.logaddexp])
     if adds and (wide := accumulator(a.dtype, a.shape[axis])) != a.dtype:
         return cast(apply(op, cast(a, wide), axis=axis), a.dtype)
-    result = apply(op, a, axis=axis)
+    result = dispatch_one(op, a, {"axis": axis})
     return result if dtype is None else cast(result, dtype)
 
 

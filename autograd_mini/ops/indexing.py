@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..array.bulk import unrepeated
 from ..array.tensor import Tensor
 from ..core.graph import dense
 from ..core.modes import current_context
@@ -25,6 +26,7 @@ from .shapes import aligned, shape_only, with_batch
 
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
+_BLOCK = 4096  # rows: they stay in the cache from one column to the next
 
 
 class Owned(Selected):
@@ -163,7 +165,9 @@ def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
 
 def _add_at(out: Value, indices: tuple[Value, ...], value: Value) -> None:
     """`np.add.at`, always on a flat vector, as only then is it fast."""
-    if out.ndim == 1:
+    if out.dtype == bool and unrepeated(np.asarray(value)).all():  # the mask of a plain read
+        out[indices] = True
+    elif out.ndim == 1:
         np.add.at(out, indices[0], value)
     elif value.size:
         leading, row = out.shape[: len(indices)], math.prod(out.shape[len(indices) :])
@@ -171,8 +175,24 @@ def _add_at(out: Value, indices: tuple[Value, ...], value: Value) -> None:
         places = np.asarray(
             indices[0] if len(indices) == 1 else np.ravel_multi_index(indices, leading, "wrap"), np.intp
         )
-        places = places if row == 1 else places[..., None] * row + np.arange(row)
-        np.add.at(out.reshape(-1), places.reshape(-1), value.reshape(-1))
+        _add_rows(out.reshape(-1, row), places.reshape(-1), value.reshape(-1, row))
+
+
+def _add_rows(out: Value, places: Value, rows: Value) -> None:
+    if out.dtype == bool:  # NumPy has no fast `at` for these
+        row, column = rows.nonzero()
+        out[places[row], column] = True
+        return
+    if rows.dtype is out.dtype and rows.dtype.char in "fd" and rows.shape[1] % 2 == 0 and rows.size > 1024:
+        pair = rows.dtype.char.upper()  # as complex numbers, two entries take one step
+        out, rows = out.view(pair), np.ascontiguousarray(rows).view(pair)
+    width = rows.shape[1]
+    if width > 32 or len(rows) < 1024:
+        np.add.at(out.reshape(-1), (places[:, None] * width + np.arange(width)).reshape(-1), rows.reshape(-1))
+        return
+    for start in range(0, len(rows), _BLOCK):
+        for column in range(width):
+            np.add.at(out[:, column], places[start : start + _BLOCK], rows[start : start + _BLOCK, column])
 
 
 def _scatter_vjp(g: Value, _y: Value, *args: Value, keys: Any, shape: Shape) -> list[Value]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
+from ..array.bulk import entrywise
 from ..core.op import Function, Shape, Value
 from .basic import BROADCAST_TO, MATMUL, SUBTRACT, SUM, rows
 
@@ -54,26 +55,45 @@ def _method_for(
     if dtype.char not in "fdFD" or terms == 1:
         return None
     result = tuple([1 if i in axis else n for i, n in enumerate(shape) if keepdims or i not in axis])
-    is_dense = all(
-        s == dtype.itemsize * math.prod(shape[i + 1 :]) for i, s in enumerate(strides) if shape[i] > 1
-    )
+    is_dense = _is_dense(shape, strides, dtype)
     sums_rows = is_dense and math.prod(shape[axis[0] :]) == terms
     if terms > longest_run(dtype):  # NumPy sums pairwise only along a row in memory
         return None if sums_rows else lambda x: _in_stages(x, axis).reshape(result)[()]
-    if not is_dense or dtype.kind == "c" or terms == math.prod(shape):
+    if dtype.kind == "c" or terms == math.prod(shape):
         return None
+    if not is_dense:
+        return _in_memory_order(shape, strides, dtype, axis, result)
     # NumPy pays to set up a loop for each row, and a product with ones does not.
     ones = _ones(dtype)[:terms]
     product: Function
+    matrix: Shape
     if axis[-1] == len(axis) - 1:
         matrix, product = (terms, -1), ones.dot
     elif sums_rows and terms <= _ROW:
         matrix, product = (-1, terms), operator.methodcaller("dot", ones)
+    elif axis[-1] - axis[0] == len(axis) - 1 and not sums_rows and math.prod(shape[axis[-1] + 1 :]) < 256:
+        matrix, product = (math.prod(shape[: axis[0]]), terms, -1), ones.__matmul__
     else:
         return None
     if len(shape) == 2 and not keepdims:
         return product
     return lambda x: product(x.reshape(matrix)).reshape(result)
+
+
+def _is_dense(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> bool:
+    return all(s == dtype.itemsize * math.prod(shape[i + 1 :]) for i, s in enumerate(strides) if shape[i] > 1)
+
+
+def _in_memory_order(
+    shape: Shape, strides: Shape, dtype: np.dtype[Any], axis: Shape, result: Shape
+) -> Function | None:
+    """The method for a transposed array."""
+    order = sorted(range(len(shape)), key=lambda i: -strides[i])
+    shape, strides = tuple([shape[i] for i in order]), tuple([strides[i] for i in order])
+    axis, back = tuple(sorted(map(order.index, axis))), list(map(order.index, range(len(order))))
+    if _is_dense(shape, strides, dtype) and (method := _method_for(shape, strides, dtype, axis, True)):
+        return lambda x: method(x.transpose(order)).transpose(back).reshape(result)
+    return None
 
 
 @functools.cache
@@ -105,9 +125,7 @@ def _all_differences(a: Value, b: Value) -> Value:
     if not is_pairwise or not 0 < coordinates <= 32 or len(a) * count < 1024:
         return a - b
     if coordinates > 8:
-        repeated = a.repeat(count, 1)
-        repeated -= b
-        return repeated
+        return entrywise(np.subtract, a, b)
     by_coordinate = a.transpose(2, 0, 1).copy() - b.reshape(1, count, -1).transpose(2, 0, 1).copy()
     return by_coordinate.transpose(1, 2, 0)
 
@@ -133,10 +151,26 @@ def _long_product(a: NDArray[Any], b: NDArray[Any]) -> Value:
     return total.astype(dtype)[()]
 
 
+def bounded(x: Value, low: float, high: float = math.inf) -> Value:
+    """`x`, kept between two numbers. `np.maximum` with a number takes three times as long as `clip`."""
+    if type(x) is ndarray and x.size > 4096 and x.dtype.kind == "f":
+        return x.clip(low, high)
+    return np.maximum(x, low) if high == math.inf else np.minimum(np.maximum(x, low), high)
+
+
 def _repeat_in_place(x: Value, shape: Shape) -> Value:
     if issubclass(type(x), np.generic):  # the cotangent of a full sum: skip np.broadcast_to's checks
         return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+    if type(x) is ndarray and x.flags.c_contiguous and x.size and x.dtype.kind in "fb":
+        view = np.ndarray(shape, x.dtype, x, 0, _strides_when_repeated(x.shape, x.itemsize, shape))
+        view.flags.writeable = False
+        return view
     return np.broadcast_to(x, shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _strides_when_repeated(own: Shape, itemsize: int, shape: Shape) -> Shape:
+    return np.broadcast_to(np.empty(own, f"V{itemsize}"), shape).strides
 
 
 SUM.forward = add_up

@@ -4,6 +4,17 @@ That is why they are declared here and not in `nn`, which wraps them with its ch
 """
 
 from .activations import relu, sigmoid, softplus
+from .kernels import bounded
 from .softmax import cross_entropy, in_range, log_softmax, logsumexp, softmax
 
-__all__ = ["cross_entropy", "in_range", "log_softmax", "logsumexp", "relu", "sigmoid", "softmax", "softplus"]
+__all__ = [
+    "bounded",
+    "cross_entropy",
+    "in_range",
+    "log_softmax",
+    "logsumexp",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..array.bulk import FLOATS
 from ..array.functions import implements
 from ..array.shortcuts import dispatch_one
 from ..core.op import Function, Kind, Op, Shape, Value
-from .basic import axes_of, broadcast_to, restored, total
+from .basic import SUM, axes_of, broadcast_to, restored, total
 from .declare import array
 from .elementwise import cast, keep
 
@@ -38,7 +39,7 @@ MAX = Op("max", Kind.REDUCTION, np.maximum.reduce, (_extreme_vjp,))
 MIN = Op("min", Kind.REDUCTION, np.minimum.reduce, (_extreme_vjp,))
 ALL = Op("all", Kind.REDUCTION, np.logical_and.reduce)
 ANY = Op("any", Kind.REDUCTION, np.logical_or.reduce)
-largest, smallest, _all, _any = map(reducer, (MAX, MIN, ALL, ANY))
+_sum, largest, smallest, _all, _any = map(reducer, (SUM, MAX, MIN, ALL, ANY))
 
 
 def no_positional_out(out: Any) -> None:
@@ -58,7 +59,7 @@ def sum_(
 ) -> Value:
     a = array(a)
     if dtype is None and out is None and initial is None and where is True:
-        return total(a, axis, keepdims)
+        return _sum(a, axis, keepdims)
     no_positional_out(out)
     if where is not True:
         a = keep(a, broadcast_to(cast(array(where), np.dtype(bool)), a.shape))
@@ -79,6 +80,9 @@ def mean(
     where: Any = True,
 ) -> Value:
     a = array(a)
+    if dtype is None and out is None and where is True and a.dtype in FLOATS:
+        summed = _sum(a, axis, keepdims)
+        return summed / math.prod([a.shape[i] for i in axes_of(a, axis)])
     if np.dtype(a.dtype if dtype is None else dtype) == np.float16:  # its sum would overflow
         return cast(mean(a, axis, np.float32, out, keepdims, where=where), np.float16)
     summed = sum_(

@@ -176,9 +176,14 @@ def tril(m: Value, k: int = 0) -> Value:
 @implements(np.diagonal, view=True)
 def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     def read(a: Value) -> Value:
-        matrices = np.moveaxis(a, (axis1, axis2), (-2, -1))
-        top, left = max(-offset, 0), max(offset, 0)
-        steps = np.arange(min(matrices.shape[-2] - top, matrices.shape[-1] - left))
+        is_matrix = (a.ndim, axis1, axis2) == (2, 0, 1)
+        matrices = a if is_matrix else np.moveaxis(a, (axis1, axis2), (-2, -1))
+        (rows, columns), top, left = matrices.shape[-2:], max(-offset, 0), max(offset, 0)
+        count = min(rows - top, columns - left)
+        if is_matrix and count > 0 and type(offset) is int:  # a slice costs less than index arrays
+            start = top * columns + left
+            return a.reshape(a.size)[start : start + count * (columns + 1) : columns + 1].copy()
+        steps = np.arange(count)
         return matrices[..., steps + top, steps + left]
 
     return link(read(a), a, read)

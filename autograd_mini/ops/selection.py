@@ -9,12 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.graph import Cotangent, Node, Shares, pull, unbroadcast
+from ..array.bulk import LARGE, unrepeated
+from ..core.graph import Cotangent, Node, Shares, dense, pull, unbroadcast
 from ..core.op import Kind, Op, Shape, Value
 
 
 class TakesSelections(Op):
     """An op with a joint rule that gets a `Selected` cotangent as it is, and passes its mask on by itself."""
+
+
+class Postponed(Cotangent):
+    """A cotangent with nothing to say about selection, whose arithmetic is yet to be done."""
 
 
 class Selected(Cotangent):
@@ -30,8 +35,10 @@ class Selected(Cotangent):
     def split(self) -> tuple[Value, Value]:
         """The plain cotangent, and a mask of the same shape, or None if everything is selected."""
         mask = self.mask
-        if type(mask) in (np.ndarray, np.bool_) and np.count_nonzero(mask) == mask.size:
-            return self.value, None
+        if type(mask) in (np.ndarray, np.bool_):
+            distinct = mask if mask.size < LARGE else unrepeated(mask)
+            if np.count_nonzero(distinct) == distinct.size:
+                return self.value, None
         return self.value, _spread(mask, self.shape)
 
     def restrict(self, moved: "Selected") -> None:
@@ -48,6 +55,7 @@ class Selected(Cotangent):
 
     def __add__(self, other: Value) -> Value:
         if not isinstance(other, Selected):
+            other = dense(other)
             return self.absorb(other) or self.value + other
         joined = self.absorb(other) or other.absorb(self)
         return joined or Selected(self.value + other.value, self.mask | other.mask)
@@ -58,7 +66,14 @@ class Selected(Cotangent):
     def unbroadcast(self, shape: Shape, dtype: np.dtype[Any]) -> "Selected":
         if self.shape == shape and self.dtype == dtype:
             return self
-        mask = unbroadcast(_spread(self.mask, self.shape), shape, np.dtype(bool))
+        if (
+            type(self.mask) is np.ndarray and self.value.size >= LARGE
+        ):  # where the mask is only repeated, there is no need to look at it all
+            mask = unrepeated(self.mask)
+            needed = [min(n, m) for n, m in zip(mask.shape[::-1], shape[::-1])][::-1]
+            mask = unbroadcast(mask, tuple(needed), np.dtype(bool))
+        else:
+            mask = unbroadcast(_spread(self.mask, self.shape), shape, np.dtype(bool))
         return Selected(unbroadcast(self.value, shape, dtype), mask)
 
     def pull(self, node: Node) -> Shares:
@@ -111,6 +126,7 @@ def masked(share: Value, mask: Value) -> Selected:
     """The share that a rule made of a cotangent with this mask, cleared of NaN where that was not selected."""
     if isinstance(share, Selected):
         return share.within(mask)
+    share = dense(share)
     if type(share) is np.ndarray and _is_finite(share):
         return Selected(share, mask)  # rules are linear in g, so finite entries outside the mask are zero
     return Selected(np.where(mask, share, 0), mask)

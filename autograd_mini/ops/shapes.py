@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..array.functions import implements
 from ..array.layers import constant
+from ..array.shortcuts import dispatch_one
 from ..array.views import link
 from ..core.op import Kind, Op, Shape, Value
 from ..core.tensor import apply
@@ -67,7 +68,7 @@ def reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None)
         if known <= 0 or a.size % known:
             raise ValueError(f"cannot reshape shape {before} into {shape}")
         shape = tuple(a.size // known if n == -1 else n for n in shape)
-    out = apply(RESHAPE, a, shape=shape)
+    out = dispatch_one(RESHAPE, a, {"shape": shape})
     if copy:
         return unshared(out)
     long_axes = [n for n in before if n != 1]
@@ -90,7 +91,7 @@ def transpose(a: Value, axes: Any = None) -> Value:
     if axes is None and ndim < 2:
         return a
     axes = tuple(range(ndim - 1, -1, -1)) if axes is None else normalize_axis_tuple(axes, ndim)
-    return link(apply(TRANSPOSE, a, axes=axes), a, operator.methodcaller("transpose", axes))
+    return link(dispatch_one(TRANSPOSE, a, {"axes": axes}), a, operator.methodcaller("transpose", axes))
 
 
 @implements(np.swapaxes, view=True)
@@ -177,7 +178,7 @@ def stack(arrays: Sequence[Any], axis: int = 0, **kwargs: Any) -> Value:
         raise ValueError(f"stack needs arrays of one shape, not {sorted({part.shape for part in parts})}")
     axis = normalize_axis_index(axis, len(shape) + 1)
     shape = (*shape[:axis], 1, *shape[axis:])
-    return concatenate([apply(RESHAPE, part, shape=shape) for part in parts], axis, **kwargs)
+    return concatenate([dispatch_one(RESHAPE, part, {"shape": shape}) for part in parts], axis, **kwargs)
 
 
 @implements(np.shape)

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..array.bulk import FLOATS, LARGE, entrywise
+from ..array.layers import peek
 from ..array.shortcuts import dispatch_one
+from ..core.modes import DEFAULT, current_context
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import apply, dispatch
 from .basic import restored
 from .declare import Composite, batched_by
 from .elementwise import floating, keep
 from .kernels import add_up
-from .reductions import reducer
+from .reductions import largest, reducer
 from .shapes import with_batch
 
 
@@ -22,26 +25,35 @@ def _is_moderate(x: Value) -> bool:
     """Whether exp(x) is safe without shifting each row: one quick pass, in place of two slow ones."""
     if type(x) is not np.ndarray or x.dtype.char not in "fd" or not x.size:
         return False
-    return bool(np.maximum.reduce(np.abs(x), None) < (300 if x.itemsize == 8 else 35))
+    limit = 300 if x.itemsize == 8 else 35
+    if x.size < limit * limit / 16 and np.vdot(x, x) < limit * limit:
+        return True
+    return bool(np.maximum.reduce(x, None) < limit and np.minimum.reduce(x, None) > -limit)
 
 
 def _sum(x: Value, axis: Shape) -> Value:
     return add_up(x, axis, True) if type(x) is np.ndarray else x.sum(axis, keepdims=True)
 
 
+def _top(x: Value, axis: int) -> Value:
+    return largest(x, axis, True) if type(x) is np.ndarray else x.max(axis, keepdims=True)
+
+
 def _normalised(e: Value, axis: int) -> Value:
+    if type(e) is np.ndarray and e.size >= LARGE:
+        return entrywise(np.divide, e, _sum(e, (axis,)), spare=e)
     e /= _sum(e, (axis,))
     return e
 
 
 def _softmax_forward(x: Value, axis: int) -> Value:
-    return _normalised(np.exp(x if _is_moderate(x) else x - x.max(axis, keepdims=True)), axis)
+    return _normalised(np.exp(x if _is_moderate(x) else x - _top(x, axis)), axis)
 
 
 def _log_softmax_forward(x: Value, axis: int) -> Value:
     if _is_moderate(x):
         return np.log(_normalised(np.exp(x), axis))
-    z = x - x.max(axis, keepdims=True)
+    z = x - _top(x, axis)
     return z - np.log(_sum(np.exp(z), (axis,)))
 
 
@@ -58,13 +70,13 @@ LOG_SOFTMAX = _along_axis(
 def softmax(x: Any, axis: int = -1) -> Any:
     """pᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), without overflow."""
     x = floating(x)
-    return apply(SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
+    return dispatch_one(SOFTMAX, x, {"axis": normalize_axis_index(axis, x.ndim)})
 
 
 def log_softmax(x: Any, axis: int = -1) -> Any:
     """log pᵢ = xᵢ − log Σⱼ exp(xⱼ), finite even where p rounds to 0."""
     x = floating(x)
-    return apply(LOG_SOFTMAX, x, axis=normalize_axis_index(axis, x.ndim))
+    return dispatch_one(LOG_SOFTMAX, x, {"axis": normalize_axis_index(axis, x.ndim)})
 
 
 def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -92,7 +104,23 @@ _logsumexp = reducer(LOGSUMEXP)
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """log Σ exp(x), without overflow."""
-    return _logsumexp(floating(x), axis, keepdims)
+    x = floating(x)
+    values = getattr(x, "_value", None)
+    if type(values) is np.ndarray and values.size >= LARGE and current_context() is DEFAULT:
+        return _large_logsumexp(x, axis, keepdims)
+    return _logsumexp(x, axis, keepdims)
+
+
+def _large_logsumexp(x: Value, axis: Any, keepdims: bool) -> Value:
+    """Plain ops keep the exponentials for the backward pass, where the op's own rule would compute them again."""
+    values = peek(x)
+    if values.itemsize == 8 and _is_moderate(values):
+        return np.log(np.exp(x).sum(axis, keepdims=keepdims))
+    top = largest(values, axis, True)
+    if x.dtype not in FLOATS or not np.isfinite(top).all():
+        return _logsumexp(x, axis, keepdims)
+    y = np.log(np.exp(x - top).sum(axis, keepdims=keepdims))
+    return y + top.reshape(y.shape)
 
 
 def _check_range(index: Value, size: int) -> Value:

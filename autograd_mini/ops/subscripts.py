@@ -21,7 +21,7 @@ from .basic import broadcast_to
 from .declare import array
 from .elementwise import cast
 from .indexing import ASSIGN, EVERYTHING, INDEX, OVERWRITE
-from .shapes import shape_only
+from .shapes import RESHAPE, shape_only
 
 _INTP = np.dtype(np.intp)
 _BOUNDS = frozenset({int, type(None)})
@@ -100,7 +100,10 @@ def getitem(x: Value, key: Any) -> Value:
     parts, basic = ((key,), True) if type(key) is int else _parse(key)
     if basic:
         if None in parts and all(part is None or part is Ellipsis or part == EVERYTHING for part in parts):
-            return x.reshape(shape_only(x.shape)[parts].shape)  # new axes only: no scatter is needed
+            shape = shape_only(x.shape)[parts].shape  # new axes only: no scatter is needed
+            return link(
+                dispatch_one(RESHAPE, x, {"shape": shape}), x, operator.methodcaller("reshape", shape)
+            )
         out = dispatch_one(INDEX, x, {"key": parts})
         if (
             isinstance(x, Tensor)

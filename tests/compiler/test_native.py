@@ -23,6 +23,7 @@ from autograd_mini.compiler.native import (
     machine,
     maths,
     memory,
+    runtime,
     stages,
     tiles,
     views,
@@ -311,7 +312,7 @@ class TestLinking:
 
 class TestRuntime:
     def test_callers_on_several_threads_share_a_program_and_four_workers(self, monkeypatch):
-        monkeypatch.setattr(machine, "thread_count", lambda: 5)
+        monkeypatch.setattr(runtime, "thread_count", lambda: 5)
         pool = linking.runtime.Runtime()
         for module in (linking.runtime, stages):
             monkeypatch.setattr(module, "runtime", lambda: pool)

@@ -1,15 +1,12 @@
 """The processor that kernels are made for, and LLVM as the means to get there."""
 
 import functools
-import os
 import weakref
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from ..backends import compiling
-
-MAX_THREADS = 8
 
 
 class Machine(NamedTuple):
@@ -27,12 +24,6 @@ def host() -> Machine:
     width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
     registers = 32 if width == 64 or not llvm.get_process_triple().startswith("x86") else 16
     return Machine(llvm.get_host_cpu_name(), features.flatten(), width, registers)
-
-
-def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, MAX_THREADS, int(limit) if limit.isdigit() else cores))
 
 
 class Library:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...array.threads import thread_count
 from ...core.op import Function
 from . import machine
 
@@ -52,7 +53,7 @@ def linked(assembly: str) -> str:
 
 class Runtime:
     def __init__(self) -> None:
-        self.threads = machine.thread_count()
+        self.threads = thread_count()
         # After its object header, an ndarray has data, nd, dimensions, strides, base, descr and flags.
         data = object.__basicsize__
         values = {"THREADS": self.threads, "POLLS": _POLLS, "DATA": data, "FLAGS": data + 6 * 8}
