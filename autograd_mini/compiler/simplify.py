@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Kind, Op, Shape
+from ..core.op import OPS, Kind, Op, Shape
 from ..ops.basic import (
     ADD,
     BROADCAST_TO,
@@ -217,6 +217,11 @@ def _merged_scale(outer: Var, inner: Var, var: Var) -> float | None:
 @rule(COPY, POSITIVE)
 def _identity(b: Builder, var: Var) -> Var | None:
     return b.as_result(var.args[0], var)
+
+
+@rule(OPS[np.conjugate])
+def _conjugate_of_a_real(b: Builder, var: Var) -> Var | None:
+    return _identity(b, var) if var.dtype.kind == "f" else None
 
 
 @rule(CAST, RESHAPE, BROADCAST_TO)

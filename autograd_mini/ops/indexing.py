@@ -65,8 +65,9 @@ class Scattered(Selected):
         if isinstance(other, Scattered):
             if len(other.pieces) > len(self.pieces):
                 self.pieces, other.pieces = other.pieces, self.pieces
-            self.pieces += other.pieces
-            self.held += other.held
+            if len(other.pieces) != 1 or not self._merges(other.pieces[0]):
+                self.pieces += other.pieces
+                self.held += other.held
             other = other.rest
         if other is not None:
             self.rest = other if self.rest is None else self.rest + other
@@ -75,6 +76,15 @@ class Scattered(Selected):
             value, mask = self.split()
             self.pieces, self.held, self.rest = [], 0, value if mask is None else Selected(value, mask)
         return self
+
+    def _merges(self, piece: list[Any]) -> bool:
+        """Add `piece` to a recent one for the same slice, if there is one, so that it need not be kept."""
+        g, mask, key, _ = piece
+        for mine in self.pieces[-4:] if mask is True and key is not None and g.size > 256 else ():
+            if mine[1] is True and mine[2] == key:
+                mine[0] = mine[0] + g
+                return True
+        return False
 
     def dense(self) -> Value:
         return dense(self._total(with_mask=False))

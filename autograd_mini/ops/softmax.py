@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..array.bulk import FLOATS, LARGE, entrywise
 from ..array.layers import peek
 from ..array.shortcuts import dispatch_one
+from ..array.tensor import Tensor
 from ..core.modes import DEFAULT, current_context
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import apply, dispatch
@@ -79,11 +80,15 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
     return dispatch_one(LOG_SOFTMAX, x, {"axis": normalize_axis_index(axis, x.ndim)})
 
 
+def _shift(x: Value, axis: Shape) -> Value:
+    top = x.max(axis, keepdims=True, initial=None if x.size else -np.inf)
+    return np.where(np.isfinite(top), top, 0)
+
+
 def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:
     if _is_moderate(x) and x.itemsize == 8:
         return np.log(add_up(np.exp(x), axis, keepdims))
-    top = x.max(axis, keepdims=True, initial=None if x.size else -np.inf)
-    top = np.where(np.isfinite(top), top, 0)
+    top = _shift(x, axis)
     with np.errstate(divide="ignore"):  # the log of an empty sum is rightly -inf
         y = np.log(_sum(np.exp(x - top), axis)) + top
     return y if keepdims else y.squeeze(axis)[()]
@@ -93,9 +98,10 @@ def _logsumexp_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) ->
     g, y = restored(g, x.shape, axis), restored(y, x.shape, axis)
     if _is_moderate(y):
         return np.exp(x - y) * g
-    weights = np.exp(x - np.where(y == -np.inf, 0, y))  # -inf entries weigh nothing, even if all are
-    total = _sum(weights, axis)  # 1, but for the rounding of a large y
-    return g / np.where(total == 0, 1, total) * weights
+    # These are the forward pass's own steps, so `jit` computes them once. The shift cancels, so it needs no slope.
+    weights = np.exp(x - _shift(x.detach() if isinstance(x, Tensor) else x, axis))
+    total = _sum(weights, axis)
+    return g / np.where(total == 0, 1, total) * weights  # -inf entries weigh nothing, even if all are
 
 
 LOGSUMEXP = Composite("logsumexp", Kind.REDUCTION, _logsumexp_forward, (_logsumexp_vjp,))

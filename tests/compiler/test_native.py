@@ -24,6 +24,7 @@ from autograd_mini.compiler.native import (
     maths,
     memory,
     runtime,
+    slabs,
     stages,
     tiles,
     views,
@@ -256,9 +257,9 @@ class TestStages:
         monkeypatch.setattr(stages, "CACHE", 4096)
         f = ag.grad(lambda W, U, X: np.sin(np.tanh(X @ W) @ U).sum(), (0, 1))
         args = [rng.normal(size=shape) / 4 for shape in ((13, 17), (17, 9), (3001, 13))]
-        slabs = [b for step in stages.stage(fused(f, *args)) for b in stages.touched(step) if b.slab]
-        assert slabs
-        assert all(buffer.slab < 3001 for buffer in slabs)
+        private = [b for step in stages.stage(fused(f, *args)) for b in stages.touched(step) if b.slab]
+        assert private
+        assert all(buffer.slab < 3001 for buffer in private)
         for found, expected in zip(native(f)(*args), f(*args), strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-10)
 
@@ -314,7 +315,7 @@ class TestRuntime:
     def test_callers_on_several_threads_share_a_program_and_four_workers(self, monkeypatch):
         monkeypatch.setattr(runtime, "thread_count", lambda: 5)
         pool = linking.runtime.Runtime()
-        for module in (linking.runtime, stages):
+        for module in (linking.runtime, slabs):
             monkeypatch.setattr(module, "runtime", lambda: pool)
         monkeypatch.setattr(stages, "CACHE", 4096)
         compiled = native(ag.grad(lambda W, X: np.tanh(X @ W).sum()))

@@ -21,6 +21,7 @@ from ...ops.elementwise import cast
 from ...ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE, Bundle
 from ...transforms.batching import vmap
 from ...transforms.derivatives import Recording
+from ..inference import inferred
 from ..program import Program, Var
 from ..trace import evaluate
 from ..traced import Traced
@@ -100,8 +101,10 @@ class Capture(Scope, Substitution):
         if op.symbol not in (None, "+", "-", "*") and PYTHON_NUMBERS.issuperset(map(type, values)):
             # Python's numbers stay so, but follow NumPy's rules, as they will in machine code: 1 / 0 is inf.
             out = DEFAULT.run(_example_result, op, list(map(np.asarray, values)), kwargs).item()
-        else:
-            out = DEFAULT.run(_example_result, op, values, kwargs)
+        else:  # with `keep`, the examples are blanks already, and large ones are not worth computing on
+            is_large = self.keep is not None and any(getattr(value, "size", 0) > 4096 for value in values)
+            out = DEFAULT.run(inferred, op, values, kwargs) if is_large else None
+            out = DEFAULT.run(_example_result, op, values, kwargs) if out is None else out
         self.steps.append(Var.like(self, out, op, [n or self.var(v) for v, n in zip(values, nodes)], kwargs))
         if current_context().paused > self.started and self.steps[-1].dtype.kind in "fc":
             self.steps.append(Var.like(self, out, DETACH, self.steps[-1:]))

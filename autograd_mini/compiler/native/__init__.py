@@ -1,33 +1,49 @@
 """The native back end: fused vector loops through LLVM, around NumPy for whatever they do not cover.
 
+rewriting  some steps give way to cheaper ones, or to ones that have kernels (winners, sums, spelled_out)
 lowering   steps become tasks: loops over lazy expressions (formulas, views, loops, lookahead)
 fusion     tasks over the same loops become one kernel
-stages     large kernels are cut into chunks, for threads and caches
+stages     large kernels are cut into chunks, for threads and caches (slabs)
 memory     intermediates get their places in one arena
-kernels    each distinct kernel becomes LLVM assembly (tiles, maths, assembly)
+kernels    each distinct kernel becomes LLVM assembly (tiles, maths, gamma, factorisations, assembly)
 linking    machine code and NumPy calls become one function (machine, runtime)
-control    a `scan`, `while_loop` or `cond` becomes one LLVM function around its body's kernels (spelled_out)
+control    a `scan`, `while_loop` or `cond` becomes one LLVM function around its body's kernels
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...core.op import Function
+from .. import numpy_backend
 from ..backends import compiling
 from ..loops.loop import Control
 from ..program import Program, Var
 from .control import NativeLoop, NeedsPython
 from .fusion import fuse
-from .linking import Linker
+from .linking import Linker, Recovery
 from .lowering import Lowering
+from .spelled_out import spelled_out
 from .stages import stage
+from .sums import with_sums_first
+from .winners import with_single_winners
 
 
 def compile_program(program: Program) -> Function:
     """A function from the inputs to a tuple of outputs, each with memory of its own."""
     with compiling:
+        hopeful = with_single_winners(program)
+        if hopeful is program:
+            return _native(program, lambda: numpy_backend.compile_program(program))
+        return _native(hopeful, lambda: _native(program, lambda: numpy_backend.compile_program(program)))
+
+
+def _native(program: Program, fallback: Callable[[], Function]) -> Function:
+    """`fallback` makes the function to run if a check fails. NumPy's names the bad index or the singular matrix."""
+    with compiling:
+        program = spelled_out(with_sums_first(program), in_loop=False)
         lowered = Lowering(program)
         steps = stage(fuse(lowered.planner.work))
-        return Linker(program, lowered.inputs, steps, lowered.outputs, _compile_loop).function()
+        recovery = Recovery(program.inputs, fallback)
+        return Linker(lowered.inputs, steps, lowered.outputs, recovery, _compile_loop).function()
 
 
 def _compile_loop(op: Control, args: Sequence[Var]) -> Function:

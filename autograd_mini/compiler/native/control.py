@@ -219,7 +219,7 @@ class Writer:
 
     def _body(self, body: Program, inputs: list[str], outputs: list[str]) -> float:
         """Write one run of `body`. Returns the cycles that it takes, without the loops in it."""
-        lowered = _BodyLowering(spelled_out(body))
+        lowered = _BodyLowering(spelled_out(body, in_loop=True))
         steps = fuse(lowered.planner.work)
         cycles = sum(step.cycles for step in steps if isinstance(step, Kernel))
         if cycles > WORTH_THREADS:

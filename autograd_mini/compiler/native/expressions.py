@@ -23,9 +23,13 @@ COSTS = {
     "log1p": 36,
     "sin": 36,
     "cos": 36,
+    "gammaln": 200,
+    "psi": 200,
 }
 """Rough instruction counts of the dearer operations. Others count 1."""
 LIBM_COST = 300
+IN_PLACE = ("accumulate", "place", "routine")
+"""The kinds of task that change what another has stored. A routine factors the matrix that starts at each point."""
 FLOAT32_TERMS = 8192
 """A product or scatter that may add more terms than this to one total keeps that total in float64."""
 
@@ -119,8 +123,8 @@ def converted(expr: Expr, dtype: DType) -> Expr:
 class Task:
     """Store `value` at `target` for each point of `shape`.
 
-    `how` is "set", "accumulate" (add to what is there, `at` a further offset), the operation that
-    combines the values along the `reduced` loops, or "running" for each partial sum along one.
+    `how` is "set", "accumulate" (add to what is there, `at` a further offset), "place" (replace it), the operation
+    that combines the values along the `reduced` loops, "running" for each partial sum along one, or "routine".
     """
 
     shape: Shape  # of the loops, outermost first. The last is vectorised.

@@ -45,11 +45,11 @@ def floating(instruction: str) -> Formula:
     return on_floats(lambda *args: _op(instruction, *args))
 
 
-def libm(function: str) -> Formula:
+def libm(function: str, longest: float = _LIBM_SIZE) -> Formula:
     """A call of the C library."""
 
     def formula(step: Var, args: list[Expr]) -> Expr | None:
-        pays = step.dtype.kind == "f" and step.size <= _LIBM_SIZE
+        pays = step.dtype.kind == "f" and step.size <= longest
         return Expr("libm", step.dtype, _promoted(step, args), function) if pays else None
 
     return formula

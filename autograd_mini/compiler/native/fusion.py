@@ -3,9 +3,10 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .expressions import COSTS, LIBM_COST, Buffer, Call, DType, Expr, Ref, Task
+from .expressions import COSTS, IN_PLACE, LIBM_COST, Buffer, Call, DType, Expr, Ref, Task
 from .loops import lanes
 
 MAX_INSTRUCTIONS = 48
@@ -78,6 +79,16 @@ class Kernel:
         shared = {ref.buffer for ref in loads if any(ref.strides)}
         return not self.shape or any(ref.buffer in shared for ref in (*self.loads, *self.held))
 
+    def move(self, moved: Callable[[Ref], Ref]) -> None:
+        """Use other memory, once the kernel is complete."""
+        self.instructions = [
+            i._replace(detail=moved(i.detail)) if i.op == "load" else i for i in self.instructions
+        ]
+        self.stores = [
+            s._replace(target=moved(s.target), addend=s.addend and moved(s.addend)) for s in self.stores
+        ]
+        self.loads = set(map(moved, self.loads))
+
     @property
     def reads(self) -> set[Buffer]:
         return {ref.buffer for ref in (*self.loads, *(store.addend for store in self.stores)) if ref}
@@ -102,11 +113,14 @@ class Kernel:
     @functools.cached_property
     def cost(self) -> int:
         """Instructions for one vector."""
+        if self.stores[0].how == "routine":
+            _, rows, columns = self.instructions[-1].detail
+            return int(rows * columns * (rows // 4 + 8))
         return sum(LIBM_COST if i.op == "libm" else COSTS.get(i.op, 1) for i in self.varying if i.args) or 1
 
     @functools.cached_property
     def width(self) -> int:
-        if self.stores[0].how == "running" and self.reduced[-1]:
+        if self.stores[0].how == "routine" or (self.stores[0].how == "running" and self.reduced[-1]):
             return 1
         dtypes = [i.dtype for i in self.varying] + [store.target.buffer.dtype for store in self.stores]
         return lanes(dtypes, self.shape[-1]) if self.shape else 1
@@ -128,7 +142,7 @@ def _is_exclusive(task: Task) -> bool:
     is_product = (
         any(task.reduced) and len(task.shape) > 2 and task.value.op == "multiply" and task.value.cost == 1
     )
-    return task.how in ("accumulate", "running") or is_product or task.addend is not None
+    return task.how in (*IN_PLACE, "running") or is_product or task.addend is not None
 
 
 def fuse(work: list[Task | Call]) -> list[Kernel | Call]:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from . import tiles
+from . import factorisations, tiles
 from .assembly import POINTER, Code, Val, type_name
-from .expressions import BOOL, FLOAT32_TERMS, INDEX, Buffer, DType, Ref
+from .expressions import BOOL, FLOAT32_TERMS, IN_PLACE, INDEX, Buffer, DType, Ref
 from .fusion import Kernel, Store
 from .loops import NEARBY
 from .maths import OPERATIONS, libm
@@ -79,8 +79,11 @@ class Emitter:
                 for store in kernel.stores:
                     if store.how == "set":
                         self._store(store, shift, values[store.value], self.depth)
-                    elif store.how == "accumulate":
-                        self._accumulate(store, shift, values, self._new_lanes(lane, start))
+                    elif store.how == "routine":
+                        self._factor(store, shift, *kernel.instructions[store.value].detail)
+                    elif store.how in IN_PLACE:
+                        new = self._new_lanes(lane, start) if store.how == "accumulate" else None
+                        self._update(store, shift, values, new)
                     elif store.how == "running":
                         total = self._reduce(store, values, None, outside, entries)
                         self._store(store._replace(how="set"), shift, total, self.depth)
@@ -162,6 +165,8 @@ class Emitter:
                 value = self.code.literal(detail, dtype)
             elif op == "convert":
                 value = args[0].to(dtype)
+            elif op == "routine":  # it runs in place of the store
+                value = args[0]
             elif op == "bounded":
                 value = self._bounded(args[0], *detail)
             else:
@@ -170,12 +175,17 @@ class Emitter:
         return values
 
     def _bounded(self, index: Val, size: int, wraps: bool) -> Val:
-        """An index that is safe to use. One out of range raises the flag that precedes `bases`."""
+        """An index that is safe to use. One out of range is a failure."""
         if wraps:
             index = (index + size).where(index.test("lt", 0), index)
         is_outside = index.binary("icmp uge", size, BOOL)
+        self._fail_if(is_outside.any())
+        return index.unless(is_outside, 0)
+
+    def _fail_if(self, condition: Val) -> None:
+        """Raise the flag that precedes `bases`."""
         flag = Val(self.code, "%bases", POINTER, 1, 0).offset(-1, INDEX)
-        return index.rarely(is_outside.any(), f"store i64 1, {flag}", result=False).unless(is_outside, 0)
+        condition.rarely(condition, f"store i64 1, {flag}", result=False)
 
     def _address(self, ref: Ref, shift: Shift, partial: bool = False) -> Val:
         code, dtype = self.code, ref.buffer.dtype
@@ -243,7 +253,7 @@ class Emitter:
         value = value.to(_BYTE) if value.dtype == BOOL else value
         self.code.write(depth, f"store {value}, {place}, align {value.dtype.itemsize}")
 
-    def _accumulate(self, store: Store, shift: Shift, values: list[Val], new: Val | None) -> None:
+    def _update(self, store: Store, shift: Shift, values: list[Val], new: Val | None) -> None:
         value, at = values[store.value].splat(self.tile.width), None if store.at is None else values[store.at]
         value = value.where(new, 0) if new else value
         is_mask = value.dtype == BOOL
@@ -253,8 +263,17 @@ class Emitter:
             places *= value.width
         for lane, place in enumerate(places):
             part = value.lane(lane) if len(places) > 1 else value
-            old = self.code.fresh(f"load {part.type}, {place}, align 1", part.dtype, part.width, self.depth)
-            self._write(place, old | part if is_mask else old + part, self.depth)
+            if store.how == "accumulate":
+                old = self.code.fresh(
+                    f"load {part.type}, {place}, align 1", part.dtype, part.width, self.depth
+                )
+                part = old | part if is_mask else old + part
+            self._write(place, part, self.depth)
+
+    def _factor(self, store: Store, shift: Shift, routine: str, rows: int, columns: int) -> None:
+        function, matrix = factorisations.address(routine), self._address(store.target, shift)
+        call = f"call i1 inttoptr (i64 {function} to ptr)({matrix}, i64 {rows}, i64 {columns})"
+        self._fail_if(self.code.fresh(call, BOOL, 1, self.depth))
 
     def _reduce(
         self, store: Store, values: list[Val], new: Val | None, outside: int, entries: list[Any]

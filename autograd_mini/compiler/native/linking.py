@@ -1,5 +1,6 @@
 """Joining stages and NumPy calls into one Python function."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from ...ops.several import Bundle
 from ...transforms.custom import UserOp
 from .. import numpy_backend
 from ..loops.loop import Control
-from ..program import Program, Var
+from ..program import Var
 from ..script import Script, row
 from . import kernels, memory, runtime
 from .expressions import Buffer, Call, Ref, dense_strides
@@ -85,10 +86,10 @@ class Executable:
 class Linker:
     def __init__(
         self,
-        program: Program,
         inputs: list[Buffer],
         steps: list[Stage | Call],
         outputs: list[Buffer],
+        recovery: "Recovery",
         run_loop: Callable[[Control, Sequence[Var]], Function],
     ) -> None:
         self.executable, self.script = Executable(steps), Script()
@@ -99,7 +100,7 @@ class Linker:
         self.next_call = self.executable.calls.ctypes.data
         self.calls = [step.step for step in steps if isinstance(step, Call)]
         self.uses_blas = any(map(_is_large_blas_call, self.calls))
-        self.recovery, self.run_loop = Recovery(program), run_loop
+        self.recovery, self.run_loop = recovery, run_loop
 
     def function(self) -> Function:
         script, bind = self.script, self.script.bind
@@ -241,21 +242,19 @@ def _layout(buffer: Buffer, is_input: bool) -> int:
 
 
 class Recovery:
-    """What to do when the runtime refuses: copy inputs into the planned layout, or have NumPy name the bad index."""
+    """What to do when the runtime refuses: copy inputs into the planned layout, or else run the fallback."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, inputs: list[Var], fallback: Callable[[], Function]) -> None:
+        self.inputs, self.fallback = inputs, functools.cache(fallback)
         self.function: Any = None
-        self.with_numpy: Function | None = None
 
     def __call__(self, *inputs: Any) -> Any:
         fitted = [
             np.require(value, requirements=["A", "F" if var.fortran else "C"])
             if type(value) is np.ndarray
             else value
-            for value, var in zip(inputs, self.program.inputs)
+            for value, var in zip(inputs, self.inputs)
         ]
         if any(new is not old for new, old in zip(fitted, inputs)):
             return self.function()(*fitted)
-        self.with_numpy = self.with_numpy or numpy_backend.compile_program(self.program)
-        return self.with_numpy(*inputs)
+        return self.fallback()(*inputs)

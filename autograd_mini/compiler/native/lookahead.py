@@ -1,6 +1,7 @@
 """What a step's later uses say about how to lower it."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from ...ops.basic import ADD, MATMUL, MULTIPLY, TRANSPOSE
 from ...ops.indexing import ASSIGN
 from ...ops.shapes import RESHAPE
 from ..program import Program, Var
+from .loops import TALL
 
 
 def demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
@@ -19,6 +21,8 @@ def demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
         x = step.args[0] if step.args else step
         if step.op is MATMUL and step.size > 1:
             stored.update(arg for arg in step.args if not is_scaled_in_the_loop(arg, step))
+            if (right := step.args[1]).op is TRANSPOSE and right.shape[-1] >= TALL and right.args[0].op:
+                orders.setdefault(right, range(right.ndim))  # computed as the product will read it
         elif step.op is ASSIGN and x.op is ASSIGN and step in orders:
             orders.setdefault(x, orders[step])
         elif step.op in (RESHAPE, TRANSPOSE):
@@ -31,6 +35,14 @@ def demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
             ):
                 orders.setdefault(x, range(x.ndim))
     return orders, stored
+
+
+def by_columns(shape: Shape) -> list[int] | None:
+    """The layout with the long axis last, for an array with very many rows that are too short for vectors."""
+    tall = max(range(len(shape)), key=shape.__getitem__, default=0)
+    if len(shape) < 2 or shape[tall] < TALL or not 1 < math.prod(shape[tall + 1 :]) <= 64:
+        return None
+    return [*range(tall), *range(tall + 1, len(shape)), tall]
 
 
 def is_scaled_in_the_loop(x: Var, product: Var) -> bool:

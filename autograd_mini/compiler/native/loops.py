@@ -7,8 +7,10 @@ from typing import Any
 
 from ...core.op import Shape
 from . import machine
-from .expressions import Buffer, Call, DType, Expr, Ref, Task, dense_strides, load
+from .expressions import IN_PLACE, Buffer, Call, DType, Expr, Ref, Task, dense_strides, load
 
+TALL = 4096
+"""An axis this long is likely to run over the data, and to be the one that most steps share."""
 NEARBY = 4
 """Entries up to this far apart, such as a pixel's colours, are loaded together and then picked out."""
 
@@ -67,7 +69,7 @@ class Planner:
         others = [addend] if addend else at.loads if at else []
         lengths, loops = _coalesced(shape, axes, [target, *value.loads, *others], reduced)
         is_reduced = tuple([axis in reduced for axis in loops])
-        if how != "accumulate" and not any(is_reduced):
+        if how not in IN_PLACE and not any(is_reduced):
             how = "set"
         self.work.append(Task(lengths, loops, is_reduced, target, value, how, at, addend))
         return target
@@ -154,6 +156,7 @@ def _coalesced(
         if (
             outer is not None
             and (outer in reduced) == (axis in reduced)
+            and not (shape[axis] >= TALL and lengths[-1] < TALL)  # stages will want to cut this axis alone
             and all(ref.strides[outer] == ref.strides[axis] * shape[axis] for ref in refs)
         ):
             lengths[-1] *= shape[axis]

@@ -35,12 +35,15 @@ from .expressions import (
     literal,
     load,
 )
+from .factorisations import FACTORED
 from .formulas import supported
-from .lookahead import added_products, demands, is_scaled_in_the_loop
+from .lookahead import added_products, by_columns, demands, is_scaled_in_the_loop
 from .loops import Planner
 
 CHEAP = 10
 """An expression this cheap is recomputed by each step that uses it, unless it reads many arrays."""
+BEYOND_THE_CACHE = 1 << 19
+"""With more entries than this, storing an array costs twice as much."""
 MAX_COST = 150
 BLAS_BYTES = 1 << 20
 """A product goes to BLAS, which blocks for the caches, if even the smallest of its three matrices is larger."""
@@ -56,6 +59,7 @@ class Lowering:
         self.orders, self.stored = demands(program)
         self.values: dict[Var, Expr] = {}
         self.calls: dict[Var, Call] = {}
+        self.turned: set[Var] = set()
         self.inputs = [
             self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
         ]
@@ -154,7 +158,8 @@ class Lowering:
         if self.uses[var] < 2 or not value.cost:
             return False
         arrays = {ref.buffer for ref in value.loads if 2 * ref.span(var.shape) > var.size}
-        return value.cost > CHEAP or len(arrays) > 2 or var.size == 1
+        is_cheap = value.cost <= (2 * CHEAP if var.size > BEYOND_THE_CACHE else CHEAP)
+        return not is_cheap or len(arrays) > 2 or var.size == 1
 
     def spread(self, var: Var, shape: Shape) -> Expr:
         """`var` broadcast to `shape`, computed once for each of its own entries."""
@@ -179,12 +184,20 @@ class Lowering:
     def _index(self, step: Var, x: Var, *indices: Var, key: Any) -> Expr:
         if key is not None:
             parts = views.ranges(x.shape, key)
+            if x.op is None and self.uses[x] > 2 and step.size < x.size and x not in self.turned:
+                self._turn(x, step)
             places = [ref for _, offset in self.value(x).gathers for ref in offset.loads]
             if any(views.sliced(ref, parts).span(step.shape) < ref.span(x.shape) for ref in places):
                 self.store(x)  # or the indices that the slice leaves out would go unchecked
             return self.value(x).viewed(lambda ref: views.sliced(ref, parts))
         ref, offset = self._gathering(self.store(x), x.shape, indices, step.shape)
         return Expr("load", x.dtype, (offset,), ref)
+
+    def _turn(self, x: Var, part: Var) -> None:
+        """Copy a table whose columns are read one by one, so that each is contiguous."""
+        if (order := by_columns(x.shape)) and x.shape[order[-1]] in part.shape and not x.fortran:
+            self.turned.add(x)
+            self._copy(x, order)
 
     def _gathering(self, ref: Ref, source: Shape, indices: Sequence[Var], shape: Shape) -> tuple[Ref, Expr]:
         """A view and a bounds-checked offset that together give `source[indices]`, of `shape`."""
@@ -253,6 +266,8 @@ class Lowering:
     def _blank(self, step: Var, like: Var) -> Ref:
         """A buffer to fill piece by piece, laid out as demanded, or else as the piece `like` is."""
         order = self.orders.get(step)
+        if like.shape[-1:] < (8,) and (columns := by_columns(step.shape)):
+            order = columns  # copying it to another layout afterwards costs less than filling short rows
         full = [ref for ref in self.value(like).loads if ref.span(like.shape) == like.size]
         if order is None and full and like.ndim == step.ndim and like.size > 256:
             order = sorted(range(step.ndim), key=lambda axis: -(abs(full[0].strides[axis]) or math.inf))
@@ -271,14 +286,30 @@ class Lowering:
         return load(target)
 
     def _assign(self, step: Var, x: Var, value: Var, *indices: Var, key: Any) -> Expr | None:
-        if key is None or 0 in views.sliced_shape(parts := views.ranges(x.shape, key)):
+        if key is not None and 0 in views.sliced_shape(views.ranges(x.shape, key)):
             return None
         if step in self.in_place:
             target = self.store(x)
             self.planner.forget_copies(target.buffer)
         else:
             target = self.compute(step.shape, self.value(x), order=self.orders.get(step))
-        self._fill(target, parts, value)
+        if key is None:
+            shape = indices[0].shape
+            ref, offset = self._gathering(target, x.shape, indices, shape)
+            self.compute(shape, converted(self.spread(value, shape), x.dtype), "place", target=ref, at=offset)
+        else:
+            self._fill(target, views.ranges(x.shape, key), value)
+        return load(target)
+
+    def _factored(self, step: Var, a: Var, routine: str) -> Expr:
+        target = self.compute(a.shape, self.value(a), order=range(a.ndim))
+        matrices = target.along(range(a.ndim - 2))
+        self.compute(
+            a.shape[:-2],
+            Expr("routine", a.dtype, [load(matrices)], (routine, *a.shape[-2:])),
+            "routine",
+            target=matrices,
+        )
         return load(target)
 
     def _scatter(self, step: Var, *args: Var, keys: Any, shape: Shape) -> Expr | None:
@@ -362,6 +393,7 @@ FORMS: dict[Op, Callable[..., Expr | None]] = {
     CONCATENATE: Lowering._concatenate,
     MATMUL: Lowering._matmul,
     CUMSUM: Lowering._cumsum,
+    FACTORED: Lowering._factored,
     SUM: functools.partial(Lowering._reduce, how="add"),
     MAX: functools.partial(Lowering._reduce, how="maximum"),
     MIN: functools.partial(Lowering._reduce, how="minimum"),
@@ -420,8 +452,12 @@ def _scipy_forms() -> dict[Op, Callable[..., Expr | None]]:
     special = sys.modules.get("scipy.special")
     if special is None or getattr(special, "erf", None) not in OPS:
         return {}
+    from . import gamma  # noqa: F401
+
     return {
-        OPS[special.erf]: formulas.libm("erf"),
-        OPS[special.erfc]: formulas.libm("erfc"),
+        OPS[special.gammaln]: formulas.floating("gammaln"),
+        OPS[special.psi]: formulas.floating("psi"),
+        OPS[special.erf]: formulas.libm("erf", longest=math.inf),  # SciPy's own loops are no faster
+        OPS[special.erfc]: formulas.libm("erfc", longest=math.inf),
         OPS[special.expit]: formulas.on_floats(formulas.expit),
     }

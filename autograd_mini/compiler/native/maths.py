@@ -27,7 +27,7 @@ def _parts(constant: Fraction, bits: int, count: int) -> list[float]:
     return [float(part) for part in (*parts, constant)]
 
 
-def _series(x: Val, coefficients: list[float]) -> Val:
+def series(x: Val, coefficients: list[float]) -> Val:
     """Σ cₖxᵏ, as its even and odd terms, which the processor can work on side by side."""
     square = x * x
     halves = []
@@ -62,7 +62,7 @@ def _exp_parts(x: Val) -> tuple[Val, Val]:
     """k and q such that eˣ = 2ᵏ(1 + q)."""
     is_double = x.dtype == _DOUBLE
     k, r = _reduce(x, _LN2, _parts(_LN2, 32 if is_double else 12, 2))
-    return k, (r * r).fma(_series(r, [1 / math.factorial(n) for n in range(2, 14 if is_double else 8)]), r)
+    return k, (r * r).fma(series(r, [1 / math.factorial(n) for n in range(2, 14 if is_double else 8)]), r)
 
 
 def _from_exponent(biased: Val, like: Val) -> Val:
@@ -105,7 +105,7 @@ def log(x: Val) -> Val:
     k = k.to(_INT32).to(x.dtype)
     k = (k - 64).where(is_subnormal, k)
     s = f / (f + 2)
-    rest = (s * s).fma(_series(s * s, [2 / n for n in range(3, 23 if x.dtype == _DOUBLE else 11, 2)]), -f)
+    rest = (s * s).fma(series(s * s, [2 / n for n in range(3, 23 if x.dtype == _DOUBLE else 11, 2)]), -f)
     high, low = _parts(_LN2, 32 if x.dtype == _DOUBLE else 12, 2)
     y = k.fma(high, k.fma(low, s.fma(rest, f))).where(x.test("lt", math.inf), x)
     return y.unless(x.test("eq", 0), -math.inf).unless(x.test("lt", 0), math.nan)
@@ -121,8 +121,8 @@ def _sine(x: Val, quarter_turns: int) -> Val:
     wide = x.to(_DOUBLE)
     k, r = _reduce(wide, _HALF_PI, _parts(_HALF_PI, 32, 3))
     k, z, terms = k + quarter_turns, r * r, 9 if x.dtype == _DOUBLE else 6
-    sine = (r * z).fma(_series(z, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)]), r)
-    cosine = z.fma(_series(z, [(-1) ** n / math.factorial(2 * n) for n in range(1, terms)]), 1)
+    sine = (r * z).fma(series(z, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)]), r)
+    cosine = z.fma(series(z, [(-1) ** n / math.factorial(2 * n) for n in range(1, terms)]), 1)
     y = cosine.where((k & 1).test("ne", 0), sine)
     y = _bits(y).binary("xor", (k & 2).binary("shl", 62)).cast("bitcast", _DOUBLE)
     if not quarter_turns:

@@ -1,65 +1,68 @@
-"""Ops that have no kernel, spelled out in ops that have, so that a loop need not leave machine code for them.
+"""Ops that have no kernel, spelled out in ops that have, so that a program need not leave machine code for them.
 
-A matrix that is singular, or not positive definite, raises the flag for a bad index. NumPy then runs the loop.
+A matrix that is singular, or not positive definite, raises the flag for a bad index. NumPy then runs the program.
 """
 
 import functools
-import math
-from collections.abc import Callable
 
 import numpy as np
 
 from ...core.op import Function, Kind, Value
 from ...core.tensor import apply
 from ...ops.axes import laid_along
-from ...ops.indexing import ASSIGN
+from ...ops.elementwise import keep
 from ...ops.linalg.determinants import COFACTORS, DET, SLOGDET
 from ...ops.linalg.factors import CHOLESKY
 from ...ops.linalg.inverses import INV, SOLVE
 from ...ops.linalg.norms import NORM
-from ...ops.softmax import CHECK_RANGE
 from ..loops.tidying import inlined
 from ..program import Program, Var
-from ..simplify import simplify
+from .factorisations import FACTORED
+from .formulas import supported
+from .rewriting import Rewriter, failing_if
 
-MAX_ROWS = 6
-MAX_WRITES = 16
-
-
-def spelled_out(body: Program) -> Program:
-    steps: list[Var] = []
-    new: dict[Var, Var] = {}
-    bundles: dict[Var, list[Var]] = {}
-    for step in body.steps:
-        args = [new.get(arg, arg) for arg in step.args]
-        if step.op and _is_worth_it(step) and (form := _FORMS.get(step.op.forward)):
-            bundles[step] = inlined(functools.partial(form, **step.kwargs), args, steps)
-            new[step] = bundles[step][0]
-        elif step.args[0] in bundles and step.args[0].op is SLOGDET:
-            new[step] = bundles[step.args[0]][step.kwargs["index"]]
-        else:
-            new[step] = Var(step.layer, step.shape, step.dtype, step.op, args, step.kwargs, step.weak)
-            steps.append(new[step])
-    if not bundles:
-        return body
-    return simplify(Program(body.inputs, steps, [new.get(out, out) for out in body.outputs]))
+MAX_ROWS = 48
+"""From here on, LAPACK repays the way back to Python."""
+MAX_UNROLLED_ROWS = 6
+"""Up to here a matrix can be taken entry by entry: in registers if in a loop, and in vectors across a large batch."""
+LONGEST_LINE = 2048
+"""Outside loops, NumPy finds the position of a longer line's extreme sooner."""
 
 
-def _is_worth_it(step: Var) -> bool:
+def spelled_out(program: Program, in_loop: bool) -> Program:
+    rewriter, bundles = Rewriter(), dict[Var, list[Var]]()
+
+    def replace(step: Var) -> Var | None:
+        if step.args and step.args[0] in bundles:
+            return bundles[step.args[0]][int(step.kwargs["index"])]
+        if not (form := _form(step, in_loop)):
+            return None
+        results = inlined(functools.partial(form, **step.kwargs), step.args, rewriter.steps)
+        if step.op is SLOGDET:
+            bundles[step] = results
+            return None
+        return results[0]
+
+    has_forms = any(_form(step, in_loop) for step in program.steps)
+    return rewriter.run(program, replace) if has_forms else program
+
+
+def _form(step: Var, in_loop: bool) -> Function | None:
+    if not step.op or not (form := _FORMS.get(step.op.forward)):
+        return None
     x = step.args[0]
-    if step.op is ASSIGN:
-        return step.kwargs["key"] is None and 0 < step.args[1].size <= MAX_WRITES
-    if step.op and step.op.kind is Kind.MATRIX:
-        return x.shape[-1] <= MAX_ROWS and all(
-            a.size and a.dtype == x.dtype in (np.float32, float) for a in step.args
-        )
-    return x.size > 0 and x.dtype.kind != "c"
-
-
-def _assign(x: Value, values: Value, places: Value, key: None) -> list[Value]:
-    for value, place in zip(np.broadcast_to(values, places.shape), places):
-        x = np.where(np.arange(len(x)) == place, value, x)
-    return [x]
+    if step.op.kind is not Kind.MATRIX:
+        is_position = step.op.kind is Kind.ALONG_AXIS
+        is_short = not is_position or in_loop or x.shape[step.kwargs["axis"]] <= LONGEST_LINE
+        return form if x.size and supported(x.dtype) and is_short else None
+    n, sides = x.shape[-1], step.args[1].size if step.op is SOLVE else 0
+    if n > MAX_ROWS or not all(a.size and a.dtype == x.dtype in (np.float32, float) for a in step.args):
+        return None
+    if n <= MAX_UNROLLED_ROWS and (in_loop or x.size >= n**6 * 8 + 64):
+        return functools.partial(form, Unrolled)
+    # LAPACK is quicker with many right-hand sides, and factors one matrix only once for a whole batch.
+    is_one_each = not sides or (step.shape[:-2] == x.shape[:-2] and n * sides <= 4 * MAX_ROWS * x.size)
+    return functools.partial(form, InMemory) if is_one_each else None
 
 
 def _position(extreme: Function, x: Value, axis: int, keepdims: bool = False) -> list[Value]:
@@ -69,8 +72,61 @@ def _position(extreme: Function, x: Value, axis: int, keepdims: bool = False) ->
     return [np.min(np.where(is_found, laid_along(np.arange(n), axis, x.ndim), n), axis, keepdims=keepdims)]
 
 
-def _unless(is_bad: Value, x: Value) -> Value:
-    return x * (1 - apply(CHECK_RANGE, is_bad.astype(np.int64), size=1)).astype(x.dtype)
+class InMemory:
+    """Factorisations by a routine with loops. Like NumPy's, they work in float64."""
+
+    @staticmethod
+    def solve(a: Value, b: Value) -> Value:
+        both = np.concatenate([a, np.broadcast_to(b, (*a.shape[:-1], b.shape[-1]))], -1, dtype=float)
+        return apply(FACTORED, both, routine="eliminate")[..., a.shape[-1] :].astype(a.dtype)
+
+    @staticmethod
+    def pivots(a: Value) -> Value:
+        """Along the last axis, numbers whose product is the determinant."""
+        factored = apply(FACTORED, a.astype(float), routine="eliminate")
+        return factored.reshape(*a.shape[:-2], -1)[..., :: a.shape[-1] + 1]
+
+    @staticmethod
+    def cholesky(a: Value) -> Value:
+        upper = apply(FACTORED, a.mT.astype(float), routine="cholesky")
+        return keep(upper.mT, np.tri(a.shape[-1], dtype=bool)).astype(a.dtype)
+
+
+class Unrolled:
+    """The same, with a step for each operation on an entry."""
+
+    @staticmethod
+    def solve(a: Value, b: Value) -> Value:
+        """Each row of `b` is one more entry in a row of `a`, whose own entries get an axis to broadcast with it."""
+        n = a.shape[-1]
+        rows = [
+            [*row, b[..., i, :]] for i, row in enumerate(_entries(a[..., None, :, :] if a.ndim > 2 else a))
+        ]
+        _triangular(rows)
+        for i in reversed(range(n)):
+            for j in range(i + 1, n):
+                rows[i][n] = rows[i][n] - rows[i][j] * rows[j][n]
+            rows[i][n] = rows[i][n] / rows[i][i]
+        return np.stack([row[n] for row in rows], -2)
+
+    @staticmethod
+    def pivots(a: Value) -> Value:
+        sign = _triangular(rows := _entries(a))
+        return np.stack([row[i] if i else sign * row[i] for i, row in enumerate(rows)], -1)
+
+    @staticmethod
+    def cholesky(a: Value) -> Value:
+        rows = _entries(a)
+        for i, row in enumerate(rows):
+            for j in range(i + 1):
+                for k in range(j):
+                    row[j] = row[j] - row[k] * rows[j][k]
+                row[j] = row[j] / rows[j][j] if j < i else np.sqrt(failing_if(~(row[j] > 0), row[j]))
+            row[i + 1 :] = map(np.zeros_like, row[i + 1 :])
+        return np.stack([np.stack(row, -1) for row in rows], -2)
+
+
+Way = type[InMemory | Unrolled]
 
 
 def _entries(a: Value) -> list[list[Value]]:
@@ -86,71 +142,45 @@ def _triangular(rows: list[list[Value]]) -> Value:
             sign = np.where(swap, -sign, sign)
             for j in range(k, len(row)):
                 top[j], row[j] = np.where(swap, row[j], top[j]), np.where(swap, top[j], row[j])
-        top[k] = _unless(top[k] == 0, top[k])
+        top[k] = failing_if(top[k] / top[k] != 1, top[k])  # zero, NaN or inf
         for row in rows[k + 1 :]:
             factor = row[k] / top[k]
             row[k + 1 :] = [x - factor * above for x, above in zip(row[k + 1 :], top[k + 1 :])]
     return sign
 
 
-def _solve(a: Value, b: Value) -> list[Value]:
-    """Each row of `b` is one more entry in a row of `a`, whose own entries get an axis to broadcast with it."""
-    n = a.shape[-1]
-    rows = [[*row, b[..., i, :]] for i, row in enumerate(_entries(a[..., None, :, :] if a.ndim > 2 else a))]
-    _triangular(rows)
-    for i in reversed(range(n)):
-        for j in range(i + 1, n):
-            rows[i][n] = rows[i][n] - rows[i][j] * rows[j][n]
-        rows[i][n] = rows[i][n] / rows[i][i]
-    return [np.stack([row[n] for row in rows], -2)]
+def _inv(way: Way, a: Value) -> list[Value]:
+    return [way.solve(a, np.eye(a.shape[-1], dtype=a.dtype))]
 
 
-def _inv(a: Value) -> list[Value]:
-    return _solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+def _slogdet(way: Way, a: Value) -> list[Value]:
+    pivots = way.pivots(a)
+    negatives = (pivots < 0).sum(-1)
+    return [(1 - 2 * (negatives & 1)).astype(a.dtype), np.log(np.abs(pivots)).sum(-1).astype(a.dtype)]
 
 
-def _pivots(a: Value) -> tuple[Value, Value]:
-    sign = _triangular(rows := _entries(a))
-    return sign, [row[i] for i, row in enumerate(rows)]
+def _det(way: Way, a: Value) -> list[Value]:
+    """Through logarithms, as in NumPy, if a product of so many could overflow on the way."""
+    if a.shape[-1] <= MAX_UNROLLED_ROWS:
+        return [functools.reduce(np.multiply, np.moveaxis(way.pivots(a), -1, 0)).astype(a.dtype)]
+    sign, logarithm = _slogdet(way, a.astype(float))
+    return [(sign * np.exp(logarithm)).astype(a.dtype)]
 
 
-def _det(a: Value) -> list[Value]:
-    sign, pivots = _pivots(a)
-    return [math.prod(pivots, start=sign)]
-
-
-def _slogdet(a: Value) -> list[Value]:
-    sign, pivots = _pivots(a)
-    return [math.prod(map(np.sign, pivots), start=sign), np.log(np.abs(np.stack(pivots, -1))).sum(-1)]
-
-
-def _cofactors(a: Value, det: Value) -> list[Value]:
-    inverse = _inv(a)[0].mT
+def _cofactors(way: Way, a: Value, det: Value) -> list[Value]:
+    inverse = _inv(way, a)[0].mT
     is_singular = np.abs(a * inverse).sum((-2, -1), keepdims=True) > 1e8
-    return [_unless(is_singular | (np.abs(det) < np.finfo(a.dtype).tiny), det) * inverse]
+    return [failing_if(is_singular | (np.abs(det) < np.finfo(a.dtype).tiny), det) * inverse]
 
 
-def _cholesky(a: Value, upper: bool) -> list[Value]:
-    rows = _entries(a.mT if upper else a)
-    for i, row in enumerate(rows):
-        for j in range(i + 1):
-            for k in range(j):
-                row[j] = row[j] - row[k] * rows[j][k]
-            row[j] = row[j] / rows[j][j] if j < i else np.sqrt(_unless(~(row[j] > 0), row[j]))
-        row[i + 1 :] = map(np.zeros_like, row[i + 1 :])
-    lower = np.stack([np.stack(row, -1) for row in rows], -2)
-    return [lower.mT if upper else lower]
-
-
-_FORMS: dict[Function, Callable[..., list[Value]]] = {
-    SOLVE.forward: _solve,
+_FORMS: dict[Function, Function] = {
+    SOLVE.forward: lambda way, a, b: [way.solve(a, b)],
     INV.forward: _inv,
     DET.forward: _det,
     SLOGDET.forward: _slogdet,
     COFACTORS.forward: _cofactors,
-    CHOLESKY.forward: _cholesky,
+    CHOLESKY.forward: lambda way, a, upper: [way.cholesky(a.mT).mT if upper else way.cholesky(a)],
     NORM.forward: lambda x, **options: [NORM.forward(x, **options)],
-    ASSIGN.forward: _assign,
     np.argmax: functools.partial(_position, np.max),
     np.argmin: functools.partial(_position, np.min),
 }

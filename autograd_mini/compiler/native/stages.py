@@ -7,12 +7,13 @@ threads, so results are reproducible.
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from . import slabs
 from .expressions import Buffer, Call, Ref, Task, dense_strides, load
 from .fusion import Kernel, reads
 from .loops import Planner
-from .runtime import runtime
+from .memory import last_uses
 
 WORTH_SHARING = 12_000
 """Cycles from which a kernel repays the hand-over to other threads."""
@@ -26,52 +27,134 @@ CHUNKS = 8
 @dataclass
 class Stage:
     kernels: list[Kernel]
-    loops: list[int] = field(default_factory=list)  # for each kernel, the loop that is cut
     chunks: int = 1
+
+
+class Chain:
+    """Kernels that could form a stage, each with the loop that would be cut."""
+
+    def __init__(self, kernel: Kernel, loop: int) -> None:
+        self.kernels: list[Kernel] = []
+        self.loops: list[int] = []
+        self.periods: dict[Buffer, int | None] = {}
+        self.written: set[Buffer] = set()
+        self.before: list[Kernel] = []  # small kernels from among the members, which go first
+        self.after: list[Kernel] = []  # and those that must wait for the stage
+        self.cycles, self.footprint, self.units, self.most_chunks = 0.0, 0, 0, kernel.shape[loop]
+        self._add(kernel, loop, slabs.periods(kernel, loop))
+
+    def __len__(self) -> int:
+        return len(self.kernels) + len(self.before) + len(self.after)
+
+    def _add(self, kernel: Kernel, loop: int, periods: dict[Buffer, int | None]) -> None:
+        self.kernels.append(kernel)
+        self.loops.append(loop)
+        self.periods |= {b: p if self.periods.get(b, p) == p else None for b, p in periods.items()}
+        self.written |= kernel.writes
+        self.cycles, self.footprint = self.cycles + kernel.cycles, max(self.footprint, kernel.footprint)
+        self.most_chunks, self.units = (
+            self._most_chunks_with(kernel, loop),
+            math.gcd(self.units, kernel.shape[loop]),
+        )
+
+    def _most_chunks_with(self, kernel: Kernel, loop: int) -> int:
+        units = math.gcd(self.units, kernel.shape[loop])
+        most = min(self.most_chunks, units // -(-_shortest_chunk(kernel, loop) * units // kernel.shape[loop]))
+        if not kernel.reduced[loop]:
+            return most
+        totals = [store.target for store in kernel.stores if store.how != "set"]
+        results = sum(ref.span(kernel.shape) * ref.buffer.dtype.itemsize for ref in totals)
+        return min(
+            most, max(CHUNKS, kernel.footprint // (16 * results or 1))
+        )  # partial results must stay small
+
+    def takes(self, kernel: Kernel) -> bool:
+        """Make `kernel` a member, or find it a place before or after the members."""
+        is_held_up = any(_conflict(kernel, other) for other in self.after)
+        if not is_held_up and self._joins(kernel):
+            return True
+        if kernel.cycles >= WORTH_SHARING:
+            return False
+        if not (is_held_up or kernel.writes & self.periods.keys() or kernel.reads & self.written):
+            self.before.append(kernel)
+        elif len(self.after) < 8:
+            self.after.append(kernel)
+        else:
+            return False
+        return True
+
+    def _joins(self, kernel: Kernel) -> bool:
+        """Add `kernel` if each of its chunks needs only the same chunk of the others."""
+        if not any(buffer.size > 1 for buffer in (kernel.reads | kernel.writes) & self.periods.keys()):
+            return False
+        wanted = _wanted_chunks(self.cycles + kernel.cycles, max(self.footprint, kernel.footprint))
+        shared = (kernel.writes & self.periods.keys()) | (kernel.reads & self.written)
+        for loop in _cuttable(kernel):
+            if self._most_chunks_with(kernel, loop) >= min(self.most_chunks, wanted):
+                periods = slabs.periods(kernel, loop)
+                if all(periods[buffer] and periods[buffer] == self.periods[buffer] for buffer in shared):
+                    self._add(kernel, loop, periods)
+                    return True
+        return False
+
+    def working_set(self) -> int:
+        """The most bytes that the members pass to one another at any time."""
+        uses = [[ref.buffer for ref in kernel.refs if self.periods[ref.buffer]] for kernel in self.kernels]
+        ends, seen, live, most = last_uses(uses), set[Buffer](), 0, 0
+        for place, buffers in enumerate(uses):
+            live += sum(buffer.nbytes for buffer in set(buffers) - seen)
+            seen.update(buffers)
+            most, live = max(most, live), live - sum(buffer.nbytes for buffer in ends[place])
+        return most
 
 
 def stage(steps: list[Kernel | Call]) -> list[Stage | Call]:
     if sum(step.cycles for step in steps if isinstance(step, Kernel) and step.shape) < PROGRAM_WORTH_SHARING:
         return [Stage([step]) if isinstance(step, Kernel) else step for step in steps]
     result: list[Stage | Call] = []
-    current: Stage | None = None
-    waiting: list[Kernel] = []  # small kernels that let the current stage's later members go first
-    for step in [*steps, None]:
-        if current and isinstance(step, Kernel):
-            if not any(_conflict(step, other) for other in waiting) and _join(current, step):
-                continue
-            if step.cycles < WORTH_SHARING and not any(
-                _conflict(step, k) for k in (*current.kernels, *waiting)
-            ):
-                result.append(Stage([step]))
-                continue
-            if step.cycles < WORTH_SHARING and len(waiting) < 8:
-                waiting.append(step)
-                continue
-        if current:
-            result += [current, *(Stage([kernel]) for kernel in (*_cut(current), *waiting))]
-        current, waiting = None, []
-        if isinstance(step, Kernel) and step.cycles >= WORTH_SHARING and (loops := _cuttable(step)):
-            current = Stage([step], loops[:1])
-        elif step:
+    joined: list[tuple[Stage, Chain]] = []
+    place = alone_until = 0
+    while place < len(steps):
+        step = steps[place]
+        if isinstance(step, Call) or step.cycles < WORTH_SHARING or not (loops := _cuttable(step)):
             result.append(Stage([step]) if isinstance(step, Kernel) else step)
-    _shrink_private_buffers(result)
+            place += 1
+            continue
+        chain = Chain(step, loops[0])
+        if place >= alone_until:
+            longest = max(loops, key=step.shape.__getitem__)
+            grown = [_grown(steps, place, step, loop) for loop in dict.fromkeys([loops[0], longest])]
+            best = max(grown, key=lambda chain: chain.cycles)
+            if best.footprint >= CHUNKS * CACHE or best.working_set() >= 2 * CHUNKS * CACHE:
+                chain = best
+            else:  # it all fits in the cache anyway, so each kernel may as well be cut in its own best way
+                alone_until = place + len(best)
+        current, combining = _cut(chain)
+        result += [
+            *(Stage([k]) for k in chain.before),
+            current,
+            *(Stage([k]) for k in (*combining, *chain.after)),
+        ]
+        joined.append((current, chain))
+        place += len(chain)
+    uses = Counter(buffer for step in result for buffer in touched(step))
+    for current, chain in joined:
+        private = {
+            b: p
+            for b, p in chain.periods.items()
+            if p and b in chain.written and uses[b] == 1 and not b.array
+        }
+        if private and current.chunks > CHUNKS:
+            slabs.shrink(current.kernels, private)
     return result
 
 
-def _shrink_private_buffers(steps: list[Stage | Call]) -> None:
-    """A buffer that never leaves its stage needs room for one chunk on each thread, and stays in the cache."""
-    uses = Counter(buffer for step in steps for buffer in touched(step))
-    for step in steps:
-        for kernel in step.kernels if isinstance(step, Stage) and step.chunks > CHUNKS else ():
-            assert kernel.split
-            loop, size, chunks = kernel.split
-            longest = kernel.shape[loop] - size * (chunks - 1)
-            for target in (store.target for store in kernel.stores):
-                buffer = target.buffer
-                if uses[buffer] == 1 and not buffer.array and not buffer.slab:
-                    buffer.slab = -(-longest * target.strides[loop] // 64) * 64
-                    buffer.size = buffer.slab * runtime().threads
+def _grown(steps: list[Kernel | Call], place: int, first: Kernel, loop: int) -> Chain:
+    chain = Chain(first, loop)
+    for step in map(steps.__getitem__, range(place + 1, len(steps))):
+        if isinstance(step, Call) or not chain.takes(step):
+            break
+    return chain
 
 
 def touched(step: Stage | Call) -> list[Buffer]:
@@ -115,80 +198,28 @@ def _cuttable(kernel: Kernel) -> list[int]:
         matters = kernel.exclusive and max(spans, default=0) > max(CACHE // 8, largest.span(shape) // 16)
         return max(spans) if matters else 0
 
-    return sorted(loops, key=lambda i: (shape[i] < 6 and shape[i] % 2, reread(i), -abs(largest.strides[i])))
+    loops.sort(key=lambda i: (shape[i] < 6 and shape[i] % 2, reread(i), -abs(largest.strides[i])))
+    return [loop for loop in loops if reread(loop) <= reread(loops[0])]
 
 
-def _join(current: Stage, kernel: Kernel) -> bool:
-    """Add `kernel` if the stage overflows the cache, and each of its chunks needs only the stage's same chunk."""
-    if max(member.footprint for member in current.kernels) < CHUNKS * CACHE or len(current.kernels) >= 64:
-        return False
-    touched = kernel.reads | kernel.writes
-    if not any(touched & (member.reads | member.writes) for member in current.kernels):
-        return False
-    for loop in _cuttable(kernel)[: 1 if kernel.exclusive else None]:
-        joined = Stage([*current.kernels, kernel], [*current.loops, loop])
-        if _most_chunks(joined) >= min(_most_chunks(current), _wanted_chunks(joined)) and all(
-            _same_slabs(kernel, loop, member, its_loop)
-            for member, its_loop in zip(current.kernels, current.loops)
-        ):
-            current.kernels, current.loops = joined.kernels, joined.loops
-            return True
-    return False
+def _wanted_chunks(cycles: float, footprint: int) -> int:
+    for_threads = 2 if cycles < 8 * WORTH_SHARING else 4 if cycles < 32 * WORTH_SHARING else CHUNKS
+    return max(footprint // CACHE, for_threads)
 
 
-def _same_slabs(a: Kernel, a_loop: int, b: Kernel, b_loop: int) -> bool:
-    for buffer in (a.writes & (b.reads | b.writes)) | (a.reads & b.writes):
-        for kernel, loop in ((a, a_loop), (b, b_loop)):
-            if any(i.op == "load" and i.args and i.detail.buffer is buffer for i in kernel.instructions):
-                return False
-            if not all(_is_slabwise(ref, kernel, loop) for ref in kernel.refs if ref.buffer is buffer):
-                return False
-    return True
-
-
-def _is_slabwise(ref: Ref, kernel: Kernel, loop: int) -> bool:
-    """Whether the loop cuts the whole buffer into equal, consecutive parts."""
-    reach = [(n - 1) * stride for i, (n, stride) in enumerate(zip(kernel.shape, ref.strides)) if i != loop]
-    low, high = (ref.offset + sum(side(r, 0) for r in reach) for side in (min, max))
-    return ref.strides[loop] * kernel.shape[loop] == ref.buffer.size and low >= 0 and high < ref.strides[loop]
-
-
-def _units(current: Stage) -> int:
-    return math.gcd(*(kernel.shape[loop] for kernel, loop in zip(current.kernels, current.loops)))
-
-
-def _most_chunks(current: Stage) -> int:
-    units, pairs = _units(current), list(zip(current.kernels, current.loops))
-    most = units // max(
-        -(-_shortest_chunk(kernel, loop) * units // kernel.shape[loop]) for kernel, loop in pairs
-    )
-    for kernel, loop in pairs:
-        if kernel.reduced[loop]:  # the partial results must stay small beside the data
-            results = sum(
-                s.target.span(kernel.shape) * s.target.buffer.dtype.itemsize
-                for s in kernel.stores
-                if s.how != "set"
-            )
-            most = min(most, max(CHUNKS, kernel.footprint // (16 * results or 1)))
-    return most
-
-
-def _wanted_chunks(current: Stage) -> int:
-    cycles = sum(kernel.cycles for kernel in current.kernels)
-    for_cache = max(kernel.footprint for kernel in current.kernels) // CACHE
-    return max(for_cache, 2 if cycles < 8 * WORTH_SHARING else 4 if cycles < 32 * WORTH_SHARING else CHUNKS)
-
-
-def _cut(current: Stage) -> list[Kernel]:
-    """Fix the chunks. Returns the kernels that combine the partial results of reductions."""
-    units, chunks = _units(current), min(_wanted_chunks(current), _most_chunks(current))
-    current.chunks = chunks = chunks if chunks > CHUNKS else 1 << chunks.bit_length() - 1
+def _cut(chain: Chain) -> tuple[Stage, list[Kernel]]:
+    """Fix the chunks. The kernels that come with the stage combine the partial results of its reductions."""
+    footprint = max(chain.footprint, 2 * chain.working_set() // 3 if len(chain.kernels) > 1 else 0)
+    units, chunks = chain.units, min(_wanted_chunks(chain.cycles, footprint), chain.most_chunks)
+    chunks = chunks if chunks > CHUNKS else 1 << chunks.bit_length() - 1
     size = units // chunks
-    if size > 256:  # whole vectors and tiles; the last chunk takes the rest
-        size -= size % 32
-    current.chunks = chunks = units // size if chunks > CHUNKS else chunks
+    if size > 256 or (
+        size > 32 and chunks > CHUNKS
+    ):  # whole vectors and tiles; the last chunk takes the rest
+        size -= size % (32 if size > 256 else 8)
+    chunks = units // size if chunks > CHUNKS else chunks
     planner = Planner()
-    for kernel, loop in zip(current.kernels, current.loops):
+    for kernel, loop in zip(chain.kernels, chain.loops):
         kernel.split = loop, size * (kernel.shape[loop] // units), chunks
         if kernel.reduced[loop]:
             shape = tuple(
@@ -202,4 +233,4 @@ def _cut(current: Stage) -> list[Kernel]:
                     )
                     kernel.stores[place] = store._replace(target=partial)
                     planner.compute(shape, load(partial), store.how, [loop], target=store.target)
-    return [Kernel(task) for task in planner.work if isinstance(task, Task)]
+    return Stage(chain.kernels, chunks), [Kernel(task) for task in planner.work if isinstance(task, Task)]

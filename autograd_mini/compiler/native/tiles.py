@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from . import machine
+from .expressions import IN_PLACE
 from .fusion import Kernel
 
 
@@ -23,7 +24,7 @@ def choose(kernel: Kernel) -> Tile:
     if kernel.split:
         shape[kernel.split[0]] = kernel.split[1]
     needed = -(-shape[-1] // width)
-    sums = sum(store.how not in ("set", "accumulate") for store in kernel.stores)
+    sums = sum(store.how not in ("set", *IN_PLACE) for store in kernel.stores)
     loads = [ref for ref in kernel.loads if any(ref.strides)]
     outer = [loop for loop in range(len(shape) - 1) if not kernel.reduced[loop]]
     strided = [ref for ref in kernel.refs if abs(ref.strides[-1]) > 1]

@@ -11,17 +11,18 @@ from ...core.op import Kind, Op, Value
 from ...core.tensor import apply
 from ..several import Several, or_zeros, parts
 from .common import adjoint, diagonal, folded, lower_half, matrices, mirrored, nan_where, resolution
+from .inverses import SOLVE
 
 
 def _over_lower(b: Value, lower: Value) -> Value:
     """B L⁻¹. Solving with an upper triangle never pivots, so it is back substitution."""
-    return np.linalg.solve(lower.mT, b.mT).mT
+    return apply(SOLVE, lower.mT, b.mT).mT
 
 
 def _cholesky_share(g: Value, lower: Value) -> Value:
     """The cotangent of the lower triangle. Going by halves saves most of the work on zeros."""
     n = lower.shape[-1]
-    if n <= 64:
+    if n <= 48:
         inverse = np.linalg.inv(adjoint(lower))
         return folded(inverse @ lower_half(adjoint(lower) @ np.tril(g)) @ adjoint(inverse))
     half = n // 2

@@ -11,6 +11,7 @@ from ....core.modes import Apply, Mode, Pull
 from ....core.op import Kind, Op, Value
 from ....core.tensor import Tensor, apply, wrap
 from ....ops.activations import RELU, SIGMOID, SOFTPLUS
+from ....ops.basic import restored
 from ....ops.elementwise import cast
 from ....ops.indexing import INDEX
 from ....ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, LOGSUMEXP, ONE_HOT, SOFTMAX
@@ -125,6 +126,10 @@ class Textbook(Mode):
         with np.errstate(all="ignore"):
             g = dense(g)
             shares = proceed(node, g)
+            if node.op is LOGSUMEXP:  # without the rule's shift, which only guards against overflow
+                (x,), axis = node.args, node.kwargs["axis"]
+                g, y = (restored(value, x.shape, axis) for value in (g, node.output))
+                return [(node.parents[0], g * np.exp(x - y))]
             if node.op in (SOFTMAX, SIGMOID) and traced(g) and traced(node.output):
                 ((parent, share),) = shares
                 return [(parent, self._cancelled(node.output, g, share))]
