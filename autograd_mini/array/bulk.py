@@ -27,12 +27,6 @@ def unrepeated(x: Value) -> Value:
     return x[tuple([slice(None if stride else 1) for stride in x.strides])]
 
 
-def copied(x: NDArray[Any]) -> NDArray[Any]:
-    """`x.copy("K")`. Most of a very large copy's time goes on getting fresh memory, which threads can share."""
-    fill(out := np.empty_like(x), lambda x, out: np.copyto(out, x), x)
-    return out
-
-
 def entrywise(ufunc: np.ufunc, *args: Value, spare: NDArray[Any] | None = None) -> Value:
     """`ufunc(*args)`. `spare` is one of the arguments, if the caller has no more use for it."""
     arrays = [x for x in args if type(x) not in (float, int)]

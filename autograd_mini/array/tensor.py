@@ -12,7 +12,6 @@ from ..core.graph import EAGER, Node, leaf
 from ..core.modes import DEFAULT, current_context, levels, unrecorded
 from ..core.op import Value
 from ..core.tensor import Tensor as CoreTensor
-from .bulk import copied
 from .gradients import accumulate, conjugate
 from .inputs import Data, as_array, read_only
 from .layers import constant, held, is_data, is_leaf, layers_of, live, numbers
@@ -181,9 +180,8 @@ class Tensor(ArrayMethods):
 
     def _snapshot(self, array: NDArray[Any]) -> NDArray[Any]:
         # In a second derivative, rules pass a Tensor's bare value to ops, where it looks like anybody's array.
-        if array.size >= _LARGE and id(array if array.base is None else array.base) in _large_values:
-            return array
-        return copied(array) if array.nbytes > 1 << 22 else array.copy("K")
+        is_ours = array.size >= _LARGE and id(array if array.base is None else array.base) in _large_values
+        return array if is_ours else array.copy("K")
 
 
 Tensor._result_type = EAGER.tensor_type = Tensor

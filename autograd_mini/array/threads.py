@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.op import Function, Value
+from ..core.op import Value
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +41,7 @@ def _may_share() -> bool:
     return threading.current_thread() is threading.main_thread() and threading.main_thread().is_alive()
 
 
-def fill(out: Value, ufunc: Function, *args: Value) -> None:
+def fill(out: Value, ufunc: np.ufunc, *args: Value) -> None:
     """`ufunc(*args, out=out)`."""
     count = out.nbytes // (4 * _BYTES_PER_THREAD if ufunc in _CHEAP else _BYTES_PER_THREAD)
     if count < 2 or (count := min(count, thread_count())) < 2 or not _may_share():

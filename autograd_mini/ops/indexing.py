@@ -78,9 +78,10 @@ class Scattered(Selected):
         return self
 
     def _merges(self, piece: list[Any]) -> bool:
-        """Add `piece` to a recent one for the same slice, if there is one, so that it need not be kept."""
+        """Once there are many, add `piece` to a recent one for the same slice, so that it need not be kept."""
         g, mask, key, _ = piece
-        for mine in self.pieces[-4:] if mask is True and key is not None and g.size > 256 else ():
+        is_worth_it = len(self.pieces) > 6 and g.size > 256 and mask is True and key is not None
+        for mine in self.pieces[-4:] if is_worth_it else ():
             if mine[1] is True and mine[2] == key:
                 mine[0] = mine[0] + g
                 return True

@@ -214,7 +214,7 @@ def test_gammaln_and_psi(dtype, run):
     with np.errstate(all="ignore"):
         is_pole = (wide < 0) & (wide == np.rint(wide))
         for _ in range(12):
-            wide, steps = wide + (wide < 0), steps + np.where(wide < 0, 1 / wide, 0)
+            wide, steps = np.where(wide < 0, wide + 1, wide), steps + np.where(wide < 0, 1 / wide, 0)
         expected = np.where(is_pole, np.nan, special.psi(wide) - steps)
     assert_allclose(found[1][is_checked], expected, rtol=8 * eps, atol=20 * eps)
 

@@ -42,8 +42,6 @@ from .loops import Planner
 
 CHEAP = 10
 """An expression this cheap is recomputed by each step that uses it, unless it reads many arrays."""
-BEYOND_THE_CACHE = 1 << 19
-"""With more entries than this, storing an array costs twice as much."""
 MAX_COST = 150
 BLAS_BYTES = 1 << 20
 """A product goes to BLAS, which blocks for the caches, if even the smallest of its three matrices is larger."""
@@ -110,6 +108,8 @@ class Lowering:
             ref = self.store(var)
             self.planner.work.append(Call(_copying(var), [ref], result := Buffer(var.dtype, var.size, var)))
             return result
+        if var.op is MATMUL and var in self.calls:  # BLAS has given it memory of its own
+            return self.calls.pop(var).result
         found = self.value(var).ref
         fits = found and found.buffer.size == var.size and found[1:] == (0, dense_strides(var.shape))
         if not (found and fits) or found.buffer.array or found.buffer.constant is not None:
@@ -158,8 +158,7 @@ class Lowering:
         if self.uses[var] < 2 or not value.cost:
             return False
         arrays = {ref.buffer for ref in value.loads if 2 * ref.span(var.shape) > var.size}
-        is_cheap = value.cost <= (2 * CHEAP if var.size > BEYOND_THE_CACHE else CHEAP)
-        return not is_cheap or len(arrays) > 2 or var.size == 1
+        return value.cost > CHEAP or len(arrays) > 2 or var.size == 1
 
     def spread(self, var: Var, shape: Shape) -> Expr:
         """`var` broadcast to `shape`, computed once for each of its own entries."""
