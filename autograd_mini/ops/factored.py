@@ -18,7 +18,7 @@ from ..core.graph import Node, Shares, _broadcast_axes, pull, unbroadcast
 from ..core.modes import current_context
 from ..core.op import OPS, Plan, Shape, Value
 from .activations import SIGMOID, SOFTPLUS
-from .basic import BROADCAST_TO, SUM, restored
+from .basic import BROADCAST_TO, SUM, broadcast_to, restored
 from .elementwise import POWER
 from .kernels import add_up, longest_run
 from .selection import Postponed
@@ -195,18 +195,22 @@ def _sum_of_product(factors: list[NDArray[Any]], axes: Shape) -> Value:
     return np.expand_dims(np.einsum(f"{labels},{labels}->{kept}", a, b), axes)
 
 
-_plain_sum_rule: Any = SUM.rules[0]
+def for_each_term(g: Value, terms: Value, axis: Shape) -> Value:
+    """The cotangent of a sum, ready to be multiplied by the slopes of its `terms`."""
+    g = restored(g, terms.shape, axis)
+    if math.prod(terms.shape) < LARGE or type(g) not in PLAIN_VALUES or current_context().modes:
+        return g
+    if g.dtype not in FLOATS or g.dtype != terms.dtype:
+        return g
+    g = unrepeated(g)  # it may be the broadcast cotangent of another sum
+    return Product(terms, 1.0, []) * (g if g.size > 1 else g.reshape(()))
 
 
 def _sum_rule(g: Value, _y: Value, _x: Value, axis: Shape, keepdims: bool) -> Value:
-    if type(g) not in PLAIN_VALUES or current_context().modes:
-        return _plain_sum_rule(g, _y, _x, axis, keepdims)
-    shape = _x.shape
-    if math.prod(shape) < LARGE or g.dtype not in FLOATS or g.dtype != _x.dtype:
-        return g if g.shape == shape else BROADCAST_TO.forward(restored(g, shape, axis), shape)
-    g = restored(g, shape, axis)
-    g = unrepeated(g)  # it may be the broadcast cotangent of another sum
-    return Product(_x, 1.0, []) * (g if g.size > 1 else g.reshape(()))
+    g = for_each_term(g, _x, axis)
+    if type(g) in PLAIN_VALUES and g.shape != _x.shape and not current_context().modes:
+        return BROADCAST_TO.forward(g, _x.shape)
+    return broadcast_to(g, _x.shape)
 
 
 SUM.plans["+"] = Plan([(0, _sum_rule)], reads_output=False, read=[], unread=[0])

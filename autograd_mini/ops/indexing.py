@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..array.bulk import unrepeated
+from ..array.inputs import PLAIN_VALUES
 from ..array.tensor import Tensor
 from ..core.graph import dense
 from ..core.modes import current_context
@@ -128,6 +129,8 @@ class Scattered(Selected):
     def _scatter(self, values: list[Value]) -> Value:
         args = [arg for value, piece in zip(values, self.pieces) for arg in (value, *piece[3])]
         keys = tuple(len(indices) if key is None else key for _, _, key, indices in self.pieces)
+        if PLAIN_VALUES.issuperset(map(type, args)) and not current_context().modes:
+            return _scatter_forward(*args, keys=keys, shape=self.shape)
         return apply(SCATTER, *args, keys=keys, shape=self.shape)
 
 
@@ -159,7 +162,7 @@ def _most_terms(pieces: list[tuple[Any, Key, tuple[Any, ...]]], shape: Shape, en
 
 def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
     pieces, dtype = pieces_of(args, keys), args[0].dtype
-    wide = accumulator(dtype, sum(piece[0].size for piece in pieces))
+    wide = accumulator(dtype, sum([1 if key is not None else g.size for g, key, _ in pieces]))
     if wide != dtype:
         wide = accumulator(dtype, _most_terms(pieces, shape, longest_run(dtype)))
     out = np.zeros(shape, wide)

@@ -4,8 +4,9 @@ That is why they are declared here and not in `nn`, which wraps them with its ch
 """
 
 from .activations import relu, sigmoid, softplus
+from .first_order import cross_entropy, logsumexp
 from .kernels import bounded
-from .softmax import cross_entropy, in_range, log_softmax, logsumexp, softmax
+from .softmax import in_range, log_softmax, softmax
 
 __all__ = [
     "bounded",

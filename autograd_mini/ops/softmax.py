@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..array.bulk import FLOATS, LARGE, entrywise
-from ..array.layers import peek
+from ..array.bulk import LARGE, entrywise
 from ..array.shortcuts import dispatch_one
 from ..array.tensor import Tensor
-from ..core.modes import DEFAULT, current_context
 from ..core.op import Function, Kind, Op, Shape, Value
 from ..core.tensor import apply, dispatch
 from .basic import restored
@@ -22,7 +20,7 @@ from .reductions import largest, reducer
 from .shapes import with_batch
 
 
-def _is_moderate(x: Value) -> bool:
+def is_moderate(x: Value) -> bool:
     """Whether exp(x) is safe without shifting each row: one quick pass, in place of two slow ones."""
     if type(x) is not np.ndarray or x.dtype.char not in "fd" or not x.size:
         return False
@@ -48,11 +46,11 @@ def _normalised(e: Value, axis: int) -> Value:
 
 
 def _softmax_forward(x: Value, axis: int) -> Value:
-    return _normalised(np.exp(x if _is_moderate(x) else x - _top(x, axis)), axis)
+    return _normalised(np.exp(x if is_moderate(x) else x - _top(x, axis)), axis)
 
 
 def _log_softmax_forward(x: Value, axis: int) -> Value:
-    if _is_moderate(x):
+    if is_moderate(x):
         return np.log(_normalised(np.exp(x), axis))
     z = x - _top(x, axis)
     return z - np.log(_sum(np.exp(z), (axis,)))
@@ -86,7 +84,7 @@ def _shift(x: Value, axis: Shape) -> Value:
 
 
 def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:
-    if _is_moderate(x) and x.itemsize == 8:
+    if is_moderate(x) and x.itemsize == 8:
         return np.log(add_up(np.exp(x), axis, keepdims))
     top = _shift(x, axis)
     with np.errstate(divide="ignore"):  # the log of an empty sum is rightly -inf
@@ -96,7 +94,7 @@ def _logsumexp_forward(x: Value, axis: Shape, keepdims: bool) -> Value:
 
 def _logsumexp_vjp(g: Value, y: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
     g, y = restored(g, x.shape, axis), restored(y, x.shape, axis)
-    if _is_moderate(y):
+    if is_moderate(y):
         return np.exp(x - y) * g
     # These are the forward pass's own steps, so `jit` computes them once. The shift cancels, so it needs no slope.
     weights = np.exp(x - _shift(x.detach() if isinstance(x, Tensor) else x, axis))
@@ -110,23 +108,7 @@ _logsumexp = reducer(LOGSUMEXP)
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """log Σ exp(x), without overflow."""
-    x = floating(x)
-    values = getattr(x, "_value", None)
-    if type(values) is np.ndarray and values.size >= LARGE and current_context() is DEFAULT:
-        return _large_logsumexp(x, axis, keepdims)
-    return _logsumexp(x, axis, keepdims)
-
-
-def _large_logsumexp(x: Value, axis: Any, keepdims: bool) -> Value:
-    """Plain ops keep the exponentials for the backward pass, where the op's own rule would compute them again."""
-    values = peek(x)
-    if values.itemsize == 8 and _is_moderate(values):
-        return np.log(np.exp(x).sum(axis, keepdims=keepdims))
-    top = largest(values, axis, True)
-    if x.dtype not in FLOATS or not np.isfinite(top).all():
-        return _logsumexp(x, axis, keepdims)
-    y = np.log(np.exp(x - top).sum(axis, keepdims=keepdims))
-    return y + top.reshape(y.shape)
+    return _logsumexp(floating(x), axis, keepdims)
 
 
 def _check_range(index: Value, size: int) -> Value:

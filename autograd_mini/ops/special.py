@@ -1,5 +1,6 @@
 """The ufuncs of `scipy.special`. This file loads only after the user has imported them."""
 
+import functools
 import inspect
 import math
 from types import SimpleNamespace
@@ -7,6 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import scipy.special
 
+from ..array.bulk import FOR_LARGE, entrywise
+from ..array.shortcuts import dispatch_one
 from ..core.graph import Node, Shares, pull
 from ..core.op import OPS, Function, Kind, Op, Value
 from ..core.tensor import apply
@@ -41,7 +44,7 @@ def _rgamma_vjp(g: Value, y: Value, x: Value) -> Value:
 
 elementwise(sp.psi, _psi_vjp)
 elementwise(sp.gamma, lambda g, y, x: g * y * sp.psi(x))
-elementwise(sp.gammaln, lambda g, _y, x: g * sp.psi(x))
+elementwise(sp.gammaln, lambda g, _y, x: g * dispatch_one(OPS[sp.psi], x))
 elementwise(sp.loggamma, lambda g, _y, x: g * sp.psi(x))
 elementwise(sp.gammasgn)
 elementwise(sp.rgamma, _rgamma_vjp)
@@ -255,3 +258,16 @@ _bessel(sp.yv, 0.5, -0.5)
 _bessel(sp.yn, 0.5, -0.5)
 _bessel(sp.iv, 0.5, 0.5)
 _bessel(sp.kv, -0.5, -0.5)
+
+
+def _on_threads(ufunc: np.ufunc, x: Value) -> Value:
+    """Other threads would not see what `scipy.special.errstate` has asked for."""
+    return (
+        entrywise(ufunc, x)
+        if all(action == "ignore" for kind, action in sp.geterr().items() if kind != "memory")
+        else ufunc(x)
+    )
+
+
+for _ufunc in (sp.erf, sp.erfc, sp.ndtr, sp.log_ndtr, sp.gammaln, sp.psi, sp.expit):
+    FOR_LARGE[OPS[_ufunc]] = functools.partial(_on_threads, _ufunc)

@@ -20,6 +20,8 @@ from autograd_mini.compiler.native import (
     compile_program,
     kernels,
     linking,
+    lookahead,
+    loops,
     machine,
     maths,
     memory,
@@ -251,6 +253,8 @@ class TestStages:
         with pytest.MonkeyPatch.context() as patch:
             for name, value in {"WORTH_SHARING": 5, "PROGRAM_WORTH_SHARING": 0, "CACHE": 64}.items():
                 patch.setattr(stages, name, value)
+            for module in (loops, lookahead):
+                patch.setattr(module, "TALL", 16)
             assert disagreements(seed, ["native"]) == []
 
     def test_private_buffers_hold_one_chunk_for_each_thread(self, monkeypatch):

@@ -33,6 +33,7 @@ REWRITES = {
     "constant folding": (lambda x, y: x + np.exp(np.where(True, X, y)), "add"),
     "late broadcast": (lambda x, y: np.exp(np.broadcast_to(x, (2, 3, 3))), "exp broadcast_to"),
     "positive": (lambda x, y: +x.copy(), ""),
+    "conjugate of a real": (lambda x, y: np.conjugate(x), ""),
     "same dtype": (lambda x, y: x.astype(x.dtype), ""),
     "two reshapes": (lambda x, y: x.reshape(9).reshape(1, 9), "reshape"),
     "rearranged scalar": (lambda x, y: np.broadcast_to(x.max(), (2, 3)).T[1:], "max broadcast_to"),

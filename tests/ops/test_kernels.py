@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
+from scipy import special
 
 import autograd_mini as ag
 from autograd_mini import Tensor, nn
@@ -69,3 +70,24 @@ def test_importing_the_package_loads_only_the_engine():
     parts = {name.split(".")[1] for name in loaded if name.startswith("autograd_mini.")}
     assert parts == {"core", "array", "ops"}
     assert not {"scipy", "llvmlite", "hypothesis", "numpy.random", "numpy.ma"} & set(loaded)
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (300, 200)])
+@pytest.mark.parametrize("spread", [1, 1000])
+@pytest.mark.parametrize(("dtype", "order"), [(np.float32, "F"), (np.float64, "C")])
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_cross_entropy_that_keeps_its_slope(shape, spread, dtype, order, reduction):
+    rng = np.random.default_rng(0)
+    x, labels = (
+        np.asarray(spread * rng.normal(size=shape), dtype, order),
+        rng.integers(shape[1], size=shape[0]),
+    )
+    divisor, d, eps = shape[0] if reduction == "mean" else 1, np.eye(shape[1])[labels], np.finfo(dtype).eps
+    leaf = Tensor(x, requires_grad=True)
+    loss = nn.cross_entropy(leaf, labels, reduction)
+    for _ in range(2):
+        loss.backward(retain_graph=True)
+    assert loss.dtype == leaf.grad.dtype == dtype
+    log_p = special.log_softmax(x.astype(float), 1)
+    np.testing.assert_allclose(loss.item(), -np.sum(d * log_p) / divisor, rtol=8 * eps)
+    np.testing.assert_allclose(leaf.grad * divisor / 2, np.exp(log_p) - d, rtol=0, atol=8 * eps)
