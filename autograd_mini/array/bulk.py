@@ -40,6 +40,13 @@ def entrywise(ufunc: np.ufunc, *args: Value, spare: NDArray[Any] | None = None) 
     has_short_rows = len(runs) > 1 and runs[-1][0] < _SHORT_ROW and math.prod(shape) > 1024 * runs[-1][0]
     if has_short_rows and first.flags.c_contiguous and last.flags.c_contiguous:
         return _in_longer_rows(ufunc, first, last, runs, out).reshape(shape)
+    if len(runs) > 1 and like.shape == shape and like.size >= LARGE and not like.flags.c_contiguous:
+        # NumPy would settle on C order for both, whatever that does to the larger one.
+        order = sorted(range(like.ndim), key=lambda i: -like.strides[i])
+        a, b = (x.reshape((1,) * (like.ndim - x.ndim) + x.shape).transpose(order) for x in (first, last))
+        if (a if like is first else b).flags.c_contiguous:
+            turned = entrywise(ufunc, np.ascontiguousarray(a), np.ascontiguousarray(b))
+            return turned.transpose(np.argsort(order))
     if out is None:
         if not shape or like.shape != shape:
             return ufunc(*args)

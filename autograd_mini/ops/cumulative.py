@@ -16,6 +16,7 @@ from .declare import batched_by
 from .elementwise import cast
 from .kernels import accumulator
 from .reductions import no_positional_out
+from .selection import KEEPS_TO_LINES
 from .ufuncs import log_ratio
 
 
@@ -46,6 +47,7 @@ def _running_sums(x: Value, axis: int) -> Value:
 
 
 FOR_LARGE[CUMSUM] = _running_sums
+KEEPS_TO_LINES.add(CUMSUM)
 
 
 def _recurrence(links: Value, terms: Value, axis: int) -> Value:

@@ -61,7 +61,7 @@ def _power_by_base(g: Value, _y: Value, x: Value, p: Value) -> Value:
     if type(p) in (int, float):
         if p == 0:
             return keep(g, False)
-        return g if p == 1 else g * x * 2 if p == 2 else g * p * x ** (p - 1)
+        return g if p == 1 else g * x * 2 if p == 2 else g * p * POWER.forward(x, p - 1)
     p = cast(p, g.dtype)
     return g * p * _one_where((p == 0) & (x == 0), x) ** (p - 1)  # x⁰ is constant, also at 0
 
@@ -70,7 +70,7 @@ def _power_by_exponent(g: Value, y: Value, x: Value, _p: Value) -> Value:
     return g * y * np.log(cast(_one_where((x == 0) | (y == 0), x), g.dtype))  # 0ᵖ and ∞⁻ᵖ are constant
 
 
-POWER = elementwise(np.power, _power_by_base, _power_by_exponent, symbol="**", forward=operator.pow)
+POWER: Op = elementwise(np.power, _power_by_base, _power_by_exponent, symbol="**", forward=operator.pow)
 
 
 def share_of_tie(g: Value, loses: Value, ties: Value) -> Value:

@@ -114,11 +114,11 @@ class Scattered(Selected):
         return total
 
     def _mask(self) -> Value:
-        if any(mask is not True or key is None for _, mask, key, _ in self.pieces):
+        if any(key is None or type(mask) not in PLAIN_VALUES for _, mask, key, _ in self.pieces):
             return self._scatter([broadcast_to(mask, g.shape) for g, mask, *_ in self.pieces])
         mask = np.zeros(self.shape, bool)
-        for piece in self.pieces:
-            mask[piece[2]] = True
+        for _, selected, key, _ in self.pieces:
+            mask[key] = True if selected is True else mask[key] | selected
         return mask
 
     def is_owned(self) -> bool:

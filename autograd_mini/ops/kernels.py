@@ -12,9 +12,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from ..array.bulk import entrywise
+from ..array.bulk import FLOATS, entrywise
 from ..core.op import Function, Shape, Value
 from .basic import BROADCAST_TO, MATMUL, SUBTRACT, SUM, rows
+from .elementwise import POWER, WHERE
 
 _reduce: Function = np.add.reduce
 _ROW = 2048
@@ -158,6 +159,32 @@ def bounded(x: Value, low: float, high: float = math.inf) -> Value:
     return np.maximum(x, low) if high == math.inf else np.minimum(np.maximum(x, low), high)
 
 
+def _power(x: Value, p: Value) -> Value:
+    """NumPy takes up to 30 times as long over a negative base, and no short cut past a square."""
+    if type(p) not in (int, float) or not 3 <= abs(p) <= 64 or p % 1:
+        return x**p
+    if type(x) is not ndarray or x.size < 256 or x.dtype not in FLOATS:
+        return x**p
+    if p in (3, 4):
+        square = x * x
+        return np.multiply(square, x if p == 3 else square, out=square)
+    return np.copysign(np.abs(x) ** p, x) if p % 2 else np.abs(x) ** p
+
+
+def _where(condition: Value, a: Value, b: Value) -> Value:
+    """`np.where` branches on each entry, which is slow if the outcomes have no pattern. Arithmetic on bits is not."""
+    if type(condition) is not ndarray or condition.size < 4096 or condition.dtype != bool:
+        return np.where(condition, a, b)
+    dtype = np.result_type(a, b)
+    sample = condition.flat[:256]
+    if dtype not in FLOATS or np.count_nonzero(sample[1:] != sample[:-1]) < 16:
+        return np.where(condition, a, b)
+    a, b = (np.asarray(x, dtype).view(f"i{dtype.itemsize}") for x in (a, b))
+    bits = (a ^ b) * condition
+    bits ^= b
+    return bits.view(dtype)
+
+
 def _repeat_in_place(x: Value, shape: Shape) -> Value:
     if issubclass(type(x), np.generic):  # the cotangent of a full sum: skip np.broadcast_to's checks
         return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
@@ -174,6 +201,8 @@ def _strides_when_repeated(own: Shape, itemsize: int, shape: Shape) -> Shape:
 
 
 SUM.forward = add_up
+WHERE.forward = _where
+POWER.forward = _power
 SUBTRACT.forward = _subtract
 MATMUL.forward = _matmul
 BROADCAST_TO.forward = _repeat_in_place

@@ -22,9 +22,8 @@ def _subtract(a: Value, b: Value) -> Value:
 
 
 def _power(x: Value, p: Value) -> Value:
-    if getattr(x, "dtype", None) not in FLOATS or type(p) not in (int, float) or p in (-1, 0, 0.5, 1):
-        return x**p  # the operator has short cuts for these
-    return entrywise(np.square, x) if p == 2 else entrywise(np.power, x, p)
+    is_square = type(p) in (int, float) and p == 2 and x.dtype in FLOATS
+    return entrywise(np.square, x) if is_square else POWER.forward(x, p)
 
 
 def _extreme(ufunc: np.ufunc, x: NDArray[Any], axis: Shape, keepdims: bool) -> Value:

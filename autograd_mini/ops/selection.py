@@ -13,6 +13,9 @@ from ..array.bulk import LARGE, unrepeated
 from ..core.graph import Cotangent, Node, Shares, dense, pull, unbroadcast
 from ..core.op import Kind, Op, Shape, Value
 
+KEEPS_TO_LINES: set[Op] = set()
+"""Rearrangements that never move anything from one line along their `axis` to another."""
+
 
 class TakesSelections(Op):
     """An op with a joint rule that gets a `Selected` cotangent as it is, and passes its mask on by itself."""
@@ -83,9 +86,13 @@ class Selected(Cotangent):
         (g, mask), kind = self.split(), node.op.kind
         if mask is None or kind not in (Kind.REARRANGEMENT, Kind.REDUCTION, Kind.ELEMENTWISE):
             return pull(node, g)
-        if kind is Kind.REARRANGEMENT:  # the mask moves just as the cotangent does
+        if kind is Kind.REARRANGEMENT and not _stays_put(mask, node):  # it moves just as the cotangent does
             pairs = zip(pull(node, g), pull(node, mask))
             return [(parent, _moved(share, moved)) for (parent, share), (_, moved) in pairs]
+        if type(mask) is np.ndarray and mask.size >= LARGE:
+            mask = unrepeated(mask)
+        if kind is Kind.REARRANGEMENT:
+            return [(parent, Selected(share, mask)) for parent, share in pull(node, g)]
         if kind is Kind.REDUCTION and not node.kwargs["keepdims"]:
             mask = np.expand_dims(mask, node.kwargs["axis"])
         with np.errstate(all="ignore"):  # the entries that would warn are about to be discarded
@@ -110,6 +117,12 @@ def _spread(mask: Value, shape: Shape) -> Value:
     return mask if getattr(mask, "shape", None) == shape else np.broadcast_to(mask, shape)
 
 
+def _stays_put(mask: Value, node: Node) -> bool:
+    """Whether the op keeps to lines that are each selected as a whole."""
+    is_large = type(mask) is np.ndarray and mask.size >= LARGE
+    return is_large and node.op in KEEPS_TO_LINES and not mask.strides[node.kwargs["axis"]]
+
+
 def _moved(share: Value, mask: Value) -> Selected:
     if not isinstance(share, Selected):
         return Selected(share, mask.astype(bool, copy=False))
@@ -119,7 +132,9 @@ def _moved(share: Value, mask: Value) -> Selected:
 
 def _is_finite(x: Value) -> bool:
     """True only if every entry is finite. One product with itself is the quickest way to find out."""
-    return math.isfinite(abs(np.vdot(x, x))) if x.flags.c_contiguous else bool(np.isfinite(x).all())
+    return (
+        math.isfinite(abs(np.vdot(x, x))) if x.flags.c_contiguous else bool(np.isfinite(unrepeated(x)).all())
+    )
 
 
 def masked(share: Value, mask: Value) -> Selected:

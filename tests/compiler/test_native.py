@@ -365,7 +365,9 @@ class TestMemory:
 
 class TestMachineCode:
     @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-    @pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos])
+    @pytest.mark.parametrize(
+        "function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos, np.arctan, np.sinh, np.cosh]
+    )
     def test_elementary_functions_are_within_three_ulps_everywhere(self, function, dtype):
         info = np.finfo(dtype)
         sizes = np.geomspace(info.smallest_subnormal, info.max / 2, 20_000).astype(dtype)

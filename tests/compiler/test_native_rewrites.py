@@ -236,3 +236,27 @@ def test_a_small_jacobian_at_many_points_is_done_a_few_points_at_a_time(points, 
 def test_the_gradient_of_logsumexp_reuses_its_exponentials():
     program = simplify(recorded(ag.value_and_grad(nn.logsumexp), np.ones(9)))
     assert [step.op.name for step in program.steps].count("exp") == 1
+
+
+EDGES = [0.0, 1, 2, 3, 0.5, np.inf, np.nan, 1e-310, 1e-40, 1e17, 1e308, 2.0**53 + 2]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("f", "ulps"), [(np.power, 2), (np.arctan2, 3), (lambda x, y: np.tan(x * np.sign(y)), 4)]
+)
+def test_powers_and_angles(f, ulps, dtype, run):
+    with np.errstate(all="ignore"):
+        edges = np.meshgrid(*[[*EDGES, *np.negative(EDGES)]] * 2)
+        bases = [edges[0].ravel(), np.exp(9 * rng.normal(size=9999)), rng.normal(size=9999)]
+        exponents = [edges[1].ravel(), 3 * rng.normal(size=9999), rng.integers(-20, 20, 9999)]
+        x, y = (np.concatenate(parts).astype(dtype) for parts in (bases, exponents))
+        found, expected = run(f, x, y), f(x.astype(np.longdouble), y.astype(np.longdouble)).astype(dtype)
+    assert_allclose(found, expected, rtol=ulps * np.finfo(dtype).eps, atol=np.finfo(dtype).smallest_subnormal)
+    assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+    assert run.calls == []
+
+
+def test_whole_powers_are_exact(run):
+    pairs = [(x, p) for x in range(-99, 100) for p in range(23) if abs(x**p) < 2**53]
+    assert run(np.power, *np.array(pairs, float).T).tolist() == [x**p for x, p in pairs]

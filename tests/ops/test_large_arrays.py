@@ -219,3 +219,36 @@ def test_large_ops_work_after_a_fork_and_at_exit():
     """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert run.stdout.split() == ["1000000.0"] * 3, run.stderr
+
+
+@pytest.mark.parametrize("p", [3, 4.0, 5, 6, -3, -4])
+def test_whole_powers_of_negative_numbers(p):
+    x = np.concatenate([rng.normal(size=999), [0.0, -0.0, np.inf, -np.inf, np.nan]])
+    with np.errstate(all="ignore"):
+        found, expected = (Tensor(x, True) ** p).data, x**p
+        assert_allclose(ag.elementwise_grad(lambda x: x**p)(x), p * x ** (p - 1), rtol=1e-15)
+    assert_allclose(found, expected, rtol=5e-16)
+    assert_array_equal(np.signbit(found[:-1]), np.signbit(expected[:-1]))
+
+
+@pytest.mark.parametrize("b", [0, -0.0, np.nan, np.float64(2), np.arange(3), np.ones((2, 1, 1), np.float32)])
+def test_where_without_a_pattern(b):
+    condition, a = rng.random((5000, 3)) < 0.5, rng.normal(size=(5000, 1)).astype(np.float32)
+    found, expected = np.where(condition, Tensor(a, True), b).numpy(), np.where(condition, a, b)
+    assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+
+
+def test_broadcasting_against_a_transposed_array():
+    x, w = rng.normal(size=(3, 22, 900)), rng.normal(size=(900, 22, 1))
+    assert_array_equal((w - Tensor(x, True).T).data, w - x.T)
+
+
+def test_selection_passes_through_running_sums():
+    x = rng.uniform(1, 2, (LARGE // 4, 8))
+    x[::3, 2] = 0
+    chosen = x.all(1)
+    with np.errstate(divide="ignore"):
+        expected = np.where(chosen[:, None], np.arange(8, 0, -1) / (2 * np.sqrt(x)), 0)
+    assert_allclose(
+        ag.grad(lambda x: np.where(chosen, np.sqrt(x).cumsum(1).sum(1), 0).sum())(x), expected, rtol=1e-14
+    )

@@ -5,7 +5,7 @@ lowering   steps become tasks: loops over lazy expressions (formulas, views, loo
 fusion     tasks over the same loops become one kernel
 stages     large kernels are cut into chunks, for threads and caches (slabs)
 memory     intermediates get their places in one arena
-kernels    each distinct kernel becomes LLVM assembly (tiles, maths, gamma, factorisations, assembly)
+kernels    each distinct kernel becomes LLVM assembly (tiles, maths, rarer_maths, gamma, factorisations, assembly)
 linking    machine code and NumPy calls become one function (machine, runtime)
 control    a `scan`, `while_loop` or `cond` becomes one LLVM function around its body's kernels
 """

@@ -23,6 +23,12 @@ COSTS = {
     "log1p": 36,
     "sin": 36,
     "cos": 36,
+    "tan": 60,
+    "arctan": 50,
+    "arctan2": 60,
+    "sinh": 70,
+    "cosh": 50,
+    "power": 100,
     "gammaln": 200,
     "psi": 200,
 }

@@ -55,6 +55,11 @@ def libm(function: str, longest: float = _LIBM_SIZE) -> Formula:
     return formula
 
 
+def long_formula(instruction: str, function: str) -> Formula:
+    """An instruction that is slow to compile. A single number is better off with the C library's `function`."""
+    return lambda step, args: (libm(function) if step.size == 1 else floating(instruction))(step, args)
+
+
 def comparison(instruction: str) -> Formula:
     def formula(step: Var, args: list[Expr]) -> Expr | None:
         common = _common_type(step)
@@ -135,7 +140,7 @@ def power(step: Var, args: list[Expr]) -> Expr | None:
     """A small constant power, whole or half, is multiplied out."""
     p = None if step.args[1].shape else step.args[1].value
     if step.dtype.kind != "f" or p is None or not 0 < abs(p) <= 8 or (2 * p) % 1:
-        return libm("pow")(step, args)
+        return long_formula("power", "pow")(step, args)
     x, (whole, half) = converted(args[0], step.dtype), divmod(abs(float(p)), 1)
     if half and p != 0.5:  # as pow does
         x = _select(_test("equal", x, -math.inf), literal(math.inf, x.dtype), _op("add", x, 0))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from . import factorisations, tiles
+from . import factorisations, rarer_maths, tiles  # noqa: F401 (rarer_maths adds to OPERATIONS)
 from .assembly import POINTER, Code, Val, type_name
 from .expressions import BOOL, FLOAT32_TERMS, IN_PLACE, INDEX, Buffer, DType, Ref
 from .fusion import Kernel, Store

@@ -157,6 +157,8 @@ class Lowering:
             return True
         if self.uses[var] < 2 or not value.cost:
             return False
+        if value.gathers and var.shape[-1:] < (8,):  # short rows are gathered entry by entry
+            return True
         arrays = {ref.buffer for ref in value.loads if 2 * ref.span(var.shape) > var.size}
         return value.cost > CHEAP or len(arrays) > 2 or var.size == 1
 
@@ -262,10 +264,10 @@ class Lowering:
             self.compute((*batch, m, k, n), product, "add", [rank + 1], order, addend=addend).along(kept)
         )
 
-    def _blank(self, step: Var, like: Var) -> Ref:
+    def _blank(self, step: Var, like: Var, in_slices: bool = True) -> Ref:
         """A buffer to fill piece by piece, laid out as demanded, or else as the piece `like` is."""
         order = self.orders.get(step)
-        if like.shape[-1:] < (8,) and (columns := by_columns(step.shape)):
+        if in_slices and like.shape[-1:] < (8,) and (columns := by_columns(step.shape)):
             order = columns  # copying it to another layout afterwards costs less than filling short rows
         full = [ref for ref in self.value(like).loads if ref.span(like.shape) == like.size]
         if order is None and full and like.ndim == step.ndim and like.size > 256:
@@ -315,8 +317,9 @@ class Lowering:
         pieces = [
             (x, [] if key is None else views.ranges(shape, key), at) for x, key, at in pieces_of(args, keys)
         ]
-        target = self._blank(step, pieces[0][0])
-        if not any(at for _, _, at in pieces) and self._scatter_in_bands(target, shape, pieces):
+        in_slices = not any(at for _, _, at in pieces)
+        target = self._blank(step, pieces[0][0], in_slices)
+        if in_slices and self._scatter_in_bands(target, shape, pieces):
             return load(target)
         # Each index may name the same entry, whose float32 total would soon be too large to take in a term.
         terms = sum(math.prod(np.broadcast_shapes(*(i.shape for i in at))) for _, _, at in pieces)
@@ -423,13 +426,14 @@ FORMS: dict[Op, Callable[..., Expr | None]] = {
         OPS[f]: formulas.floating(f.__name__)
         for f in (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos)
     },
-    **{
-        OPS[f]: formulas.libm(f.__name__)
-        for f in (np.tan, np.sinh, np.cosh, np.cbrt, np.exp2, np.log2, np.log10, np.hypot)
-    },
+    **{OPS[f]: formulas.libm(f.__name__) for f in (np.cbrt, np.exp2, np.log2, np.log10, np.hypot)},
     **{
         OPS[f]: formulas.libm(f.__name__.replace("arc", "a"))
-        for f in (np.arcsin, np.arccos, np.arctan, np.arctan2, np.arcsinh, np.arccosh, np.arctanh)
+        for f in (np.arcsin, np.arccos, np.arcsinh, np.arccosh, np.arctanh)
+    },
+    **{
+        OPS[f]: formulas.long_formula(f.__name__, f.__name__.replace("arc", "a"))
+        for f in (np.tan, np.sinh, np.cosh, np.arctan, np.arctan2)
     },
     **{
         OPS[f]: formulas.comparison(f.__name__)

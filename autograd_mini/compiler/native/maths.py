@@ -14,11 +14,11 @@ import numpy as np
 from .assembly import Val
 
 _DOUBLE, _INT32 = np.dtype(np.float64), np.dtype(np.int32)
-_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 
 
-def _parts(constant: Fraction, bits: int, count: int) -> list[float]:
+def in_parts(constant: Fraction, bits: int, count: int) -> list[float]:
     """`constant` as a sum of floats, all but the last so short that whole multiples of them are exact."""
     parts = []
     for number in range(1, count):
@@ -39,18 +39,18 @@ def series(x: Val, coefficients: list[float]) -> Val:
     return halves[1].fma(x, halves[0])
 
 
-def _bits(x: Val) -> Val:
+def as_bits(x: Val) -> Val:
     return x.cast("bitcast", np.dtype(f"i{x.dtype.itemsize}"))
 
 
-def _reduce(x: Val, period: Fraction, parts: list[float]) -> tuple[Val, Val]:
+def reduced(x: Val, period: Fraction, parts: list[float]) -> tuple[Val, Val]:
     """The nearest integer k to x / period, and x − k · period."""
     shifter = x.code.literal(1.5 * 2.0 ** np.finfo(x.dtype).nmant, x.dtype)  # adding it rounds to an integer
     shifted = x.fma(float(1 / period), shifter)
     k = shifted - shifter
     for part in parts:
         x = k.fma(-part, x)
-    return _bits(shifted) - _bits(shifter), x
+    return as_bits(shifted) - as_bits(shifter), x
 
 
 def _clamp(x: Val, low: float, high: float) -> Val:
@@ -61,11 +61,11 @@ def _clamp(x: Val, low: float, high: float) -> Val:
 def _exp_parts(x: Val) -> tuple[Val, Val]:
     """k and q such that eˣ = 2ᵏ(1 + q)."""
     is_double = x.dtype == _DOUBLE
-    k, r = _reduce(x, _LN2, _parts(_LN2, 32 if is_double else 12, 2))
+    k, r = reduced(x, LN2, in_parts(LN2, 32 if is_double else 12, 2))
     return k, (r * r).fma(series(r, [1 / math.factorial(n) for n in range(2, 14 if is_double else 8)]), r)
 
 
-def _from_exponent(biased: Val, like: Val) -> Val:
+def power_of_two(biased: Val, like: Val) -> Val:
     return biased.binary("shl", np.finfo(like.dtype).nmant).cast("bitcast", like.dtype)
 
 
@@ -74,13 +74,13 @@ def exp(x: Val) -> Val:
     # 2ᵏ in two factors, as it may not be a normal number
     twice_biased = k + 2 * (np.finfo(x.dtype).maxexp - 1)
     first = twice_biased.binary("lshr", 1)
-    scale = _from_exponent(first, x)
-    return q.fma(scale, scale) * _from_exponent(twice_biased - first, x)
+    scale = power_of_two(first, x)
+    return q.fma(scale, scale) * power_of_two(twice_biased - first, x)
 
 
 def _expm1_up_to_40(x: Val) -> Val:
     k, q = _exp_parts(x)
-    scale = _from_exponent(k + (np.finfo(x.dtype).maxexp - 1), x)
+    scale = power_of_two(k + (np.finfo(x.dtype).maxexp - 1), x)
     return q.fma(scale, scale - 1)
 
 
@@ -99,14 +99,14 @@ def log(x: Val) -> Val:
     """With x = 2ᵏ(1 + f) and s = f / (2 + f), log(1 + f) = 2 artanh s."""
     info = np.finfo(x.dtype)
     is_subnormal = x.test("lt", float(info.tiny))
-    bits = _bits((x * 2.0**64).where(is_subnormal, x))
-    k = (bits - _bits(x.code.literal(math.sqrt(0.5), x.dtype))).binary("ashr", info.nmant)
+    bits = as_bits((x * 2.0**64).where(is_subnormal, x))
+    k = (bits - as_bits(x.code.literal(math.sqrt(0.5), x.dtype))).binary("ashr", info.nmant)
     f = (bits - k.binary("shl", info.nmant)).cast("bitcast", x.dtype) - 1
     k = k.to(_INT32).to(x.dtype)
     k = (k - 64).where(is_subnormal, k)
     s = f / (f + 2)
     rest = (s * s).fma(series(s * s, [2 / n for n in range(3, 23 if x.dtype == _DOUBLE else 11, 2)]), -f)
-    high, low = _parts(_LN2, 32 if x.dtype == _DOUBLE else 12, 2)
+    high, low = in_parts(LN2, 32 if x.dtype == _DOUBLE else 12, 2)
     y = k.fma(high, k.fma(low, s.fma(rest, f))).where(x.test("lt", math.inf), x)
     return y.unless(x.test("eq", 0), -math.inf).unless(x.test("lt", 0), math.nan)
 
@@ -119,12 +119,12 @@ def log1p(x: Val) -> Val:
 
 def _sine(x: Val, quarter_turns: int) -> Val:
     wide = x.to(_DOUBLE)
-    k, r = _reduce(wide, _HALF_PI, _parts(_HALF_PI, 32, 3))
+    k, r = reduced(wide, _HALF_PI, in_parts(_HALF_PI, 32, 3))
     k, z, terms = k + quarter_turns, r * r, 9 if x.dtype == _DOUBLE else 6
     sine = (r * z).fma(series(z, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)]), r)
     cosine = z.fma(series(z, [(-1) ** n / math.factorial(2 * n) for n in range(1, terms)]), 1)
     y = cosine.where((k & 1).test("ne", 0), sine)
-    y = _bits(y).binary("xor", (k & 2).binary("shl", 62)).cast("bitcast", _DOUBLE)
+    y = as_bits(y).binary("xor", (k & 2).binary("shl", 62)).cast("bitcast", _DOUBLE)
     if not quarter_turns:
         y = y.unless(wide.test("eq", 0), wide)
     is_huge = wide.call("llvm.fabs").test("gt", 1e5)  # these need the C library's exact reduction

@@ -11,7 +11,7 @@ import numpy as np
 from ...array.tensor import Tensor
 from ...core.op import Function, Kind, Op
 from ...ops.basic import BROADCAST_TO, MATMUL, MULTIPLY, NEGATIVE, SUM, TRANSPOSE
-from ...ops.elementwise import CAST, IMAG, KEEP, REAL
+from ...ops.elementwise import CAST, IMAG, KEEP, REAL, WHERE
 from ...ops.indexing import ASSIGN, INDEX, SCATTER, pieces_of
 from ...ops.reductions import ALL, ANY, MAX, MIN
 from ...ops.several import BUNDLE, PART, PART_WITHOUT_SLOPE, Several
@@ -327,6 +327,8 @@ class Writer:
         if op is CAST:
             dtype = self.literal(step.dtype)
             return f"{dtype}({texts[0]})" if x.weak else f"{array}.astype({dtype})"
+        if op is WHERE:
+            return f"np.where({', '.join(texts)})"
         if op is KEEP:
             zero = "0" if step.dtype != bool and not x.weak else self.literal(step.dtype.type(0))
             return f"np.where({self.text(step.args[1])}, {self.text(x)}, {zero})"
