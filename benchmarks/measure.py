@@ -64,7 +64,7 @@ def peak_resident_bytes():
 
 def reset_peak():
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # or memory freed by earlier workloads would be reused unseen
+    ctypes.CDLL(None).malloc_trim(0)  # or memory freed while loading would be reused unseen
     Path("/proc/self/clear_refs").write_text("5")
     return peak_resident_bytes()
 
