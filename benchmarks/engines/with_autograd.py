@@ -56,6 +56,7 @@ xp = namespace(
     softplus=lambda x: anp.logaddexp(0, x),
     erf=special.erf,
     gammaln=special.gammaln,
+    eigvalsh=lambda a: anp.linalg.eigh(a)[0],  # its eigvalsh has no derivative
     solve_lower=partial(linalg.solve_triangular, lower=True),
     sqrtm=linalg.sqrtm,
     solve_sylvester=linalg.solve_sylvester,
