@@ -40,6 +40,8 @@ class Tensor(ArrayMethods):
         type[Tensor]
     ]  # the class of constants computed from it; a subclass may set its own
 
+    _any_is_tracked: ClassVar[bool] = False  # whether this process has ever set requires_grad
+
     def __init__(
         self,
         data: ArrayLike | Tensor,
@@ -98,7 +100,7 @@ class Tensor(ArrayMethods):
         if self.dtype.kind not in "fc":
             raise TypeError(f"A Tensor of dtype {self.dtype} has no gradient. Use a floating-point dtype.")
         tensor._value, tensor._node = held(tensor), leaf(EAGER, self.shape, self.dtype)
-        tensor._node.name = self.name
+        tensor._node.name, Tensor._any_is_tracked = self.name, True
         if tensor._link is not None and tensor._link.base is not None:
             tensor._link = None  # a leaf is nobody's view
 

@@ -55,7 +55,9 @@ def solver(original: Function) -> Callable[[Function], Function]:
             if not holds_tensor((rest, kwargs)):
                 try:
                     run = functools.partial(attempt, original) if in_transform() else original
-                    return run(_giving_arrays(callback) if callable(callback) else callback, *rest, **kwargs)
+                    # A switch such as `t < onset` leaves no gradient in the result, so the ops are watched too.
+                    plain = _giving_arrays(callback) if callable(callback) else callback
+                    return without_gradients(functools.partial(run, **kwargs), plain, *rest)
                 except (ConversionError, ValueError) as error:  # `a[i] = t` wraps the one in the other
                     if ConversionError not in (type(error), type(error.__cause__)):
                         raise
@@ -67,22 +69,16 @@ def solver(original: Function) -> Callable[[Function], Function]:
 
 
 def _giving_arrays(callback: Function) -> Function:
-    """If the callback's result has a gradient, converting it raises, and so stops SciPy's own solver.
-
-    A switch such as `t < onset` leaves no gradient in the result, so the ops are watched as well. Outside
-    transforms only calls 1, 2, 4, 8 and so on are, because a callback that is being watched cannot run compiled.
-    """
-    calls = itertools.count(1)
+    """If the callback's result has a gradient, converting it raises, and so stops SciPy's own solver."""
 
     def plain(x: Any) -> Any:
         return np.asarray(x)[()] if isinstance(x, Tensor) else x
 
-    def watched(*args: Any) -> Any:
-        is_watched = in_transform() or next(calls).bit_count() == 1
-        out = without_gradients(callback, *args) if is_watched else callback(*args)
+    def giving_arrays(*args: Any) -> Any:
+        out = callback(*args)
         return tree_map(plain, out) if holds_tensor(out) else out
 
-    return watched
+    return giving_arrays
 
 
 def converted(f: Function, args: Any, *examples: Value) -> Closure:

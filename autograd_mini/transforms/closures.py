@@ -19,11 +19,11 @@ import numpy as np
 from ..array.inputs import NUMBERS
 from ..array.layers import alias, constant, held, layers_of, live, peek, reaches_a_leaf
 from ..array.modes import using
-from ..array.refusals import ConversionError, attempt
+from ..array.refusals import ConversionError, attempt, in_transform
 from ..array.scopes import Placeholder, Scope
 from ..array.stand_ins import StandIn
 from ..array.tensor import Tensor
-from ..core.graph import Node
+from ..core.graph import EAGER, Node
 from ..core.modes import Apply, Mode, current_context, levels, unrecorded
 from ..core.op import Function, Kind, Op, Value
 from ..core.tensor import apply, wrap
@@ -81,6 +81,8 @@ def isolated(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def without_gradients(f: Function, /, *args: Any) -> Any:
     """Call `f`, but raise ConversionError if it so much as compares an outside Tensor that has a gradient."""
+    if not in_transform() and not (Tensor._any_is_tracked and current_context().paused < EAGER.level):
+        return f(*args)  # there is no such Tensor, and unwatched, a compiled function stays compiled
     with using(_RefusingGradients()):
         return f(*args)
 

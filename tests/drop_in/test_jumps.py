@@ -97,6 +97,20 @@ def test_rounding_near_an_equilibrium_is_no_jump():
     assert_allclose(ag.grad(last)(2.0), 1, rtol=1e-6)
 
 
+def test_a_tensor_that_is_compared_in_a_rare_branch_is_noticed():
+    onset = ag.Tensor(0.84, requires_grad=True)
+    area, _ = integrate.quad(lambda t: (1.0 if t < onset else 0.0) if 0.81 < t < 0.87 else 1.0, 0, 1)
+    with pytest.raises(NotImplementedError, match="across 0.84"):
+        (area + onset).backward()
+
+
+def test_a_compiled_callback_stays_compiled_under_no_grad(traces):
+    ag.Tensor(1.0, requires_grad=True)
+    with ag.no_grad():
+        assert_allclose(integrate.quad(ag.jit(np.sin), 0, np.pi)[0], 2)
+    assert traces() == 1
+
+
 def test_a_tensor_that_is_only_compared_is_noticed():
     onset = ag.Tensor(0.7, requires_grad=True)
     area, _ = integrate.quad(lambda t: 2 if t > 0.9 else np.where(t < onset, 0, 1), 0, 2)
