@@ -38,7 +38,7 @@ def _running_sums(x: Value, axis: int) -> Value:
     """NumPy finishes one line before it starts the next, so each addition waits for the last. Advance all together."""
     if x.size < 256 * x.shape[axis] or x.dtype.kind not in "fb" or not x.dtype.isnative:
         return np.cumsum(x, axis)
-    out = np.empty(x.shape, np.cumsum(x[:0]).dtype)
+    out = np.empty_like(x, np.cumsum(x[:0]).dtype, "K" if all(x.strides) else "C")
     terms, sums = np.moveaxis(x, axis, 0), np.moveaxis(out, axis, 0)
     sums[0] = terms[0]
     for i in range(1, len(terms)):

@@ -3,6 +3,7 @@
 No rule changes. A rule is simply run on a `Product`, as it can be on an array or a Tensor.
 """
 
+import itertools
 import math
 import string
 import sys
@@ -28,7 +29,7 @@ _CURVES = np.sqrt, np.exp, np.log, np.log1p, np.sin, np.cos, np.tanh
 _ONLY_SCALE_G = {SIGMOID, SOFTPLUS, *(OPS[ufunc] for ufunc in (*_ARITHMETIC, *_CURVES))}
 """The ops whose rules do nothing with `g` but multiply it, divide it and negate it."""
 _SCALES = 1e-12, 1e6
-"""A number in this range may be applied out of turn. A more extreme one could overflow or underflow on the way."""
+"""A number in this range may wait. One that is more extreme is a factor like any other, and is applied in its turn."""
 
 
 class Product(Postponed):
@@ -46,7 +47,7 @@ class Product(Postponed):
         return Product(self, scale, [*self.factors], self.borrows)
 
     def _spare(self) -> NDArray[Any] | None:
-        """A factor to which nothing else refers, so that it can be overwritten."""
+        """A factor to which nothing else refers, so that it can be overwritten. A caller's local variable counts."""
         for i in range(len(self.factors)):
             # One reference is the list's, and one is the argument of getrefcount.
             if self.factors[i].shape == self.shape and sys.getrefcount(self.factors[i]) == 2:
@@ -58,10 +59,14 @@ class Product(Postponed):
                     return x
         return None
 
+    def _scale_is_due(self) -> bool:
+        """float32 has too few decades to spare any: the factors alone could overflow, where with the scale they fit."""
+        return self.dtype.itemsize == 4 and not 0.1 < abs(self.scale) < 10
+
     def _join_factors(self) -> None:
         if len(self.factors) == 2:
-            if 4 * self.factors[0].size <= self.factors[1].size and self.scale != 1:
-                self.factors[0], self.scale = self.factors[0] * self.scale, 1.0
+            if self._scale_is_due() or (self.scale != 1 and 4 * self.factors[0].size <= self.factors[1].size):
+                self.factors[0], self.scale = entrywise(np.multiply, self.factors[0], self.scale), 1.0
             spare = self._spare()
             self.factors, self.borrows = [entrywise(np.multiply, *self.factors, spare=spare)], False
 
@@ -95,7 +100,7 @@ class Product(Postponed):
         if not self._fits(x):
             return self.dense() * x
         if not getattr(x, "ndim", 0):
-            if _is_moderate(self.scale * float(x)):
+            if _may_wait(self.scale * float(x)):
                 return self._scaled(self.scale * float(x))
             x = self.dtype.type(x)
         self._join_factors()
@@ -109,15 +114,15 @@ class Product(Postponed):
     def __truediv__(self, x: Value) -> Value:
         if not self._fits(x):
             return self.dense() / x
-        if not getattr(x, "ndim", 0) and x and _is_moderate(self.scale / float(x)):
+        if not getattr(x, "ndim", 0) and x and _may_wait(self.scale / float(x)):
             return self._scaled(self.scale / float(x))
         self._join_factors()
-        if not self.factors:
+        if not self.factors or self._scale_is_due():
             self._multiply_out()
         return Product(self, self.scale, [entrywise(np.divide, self.factors[0], x)])
 
     def __add__(self, other: Value) -> Value:
-        """Uses up both: the sum may be written over one of them."""
+        """The walk has no more use for either, so the sum may be written over a spare factor of theirs."""
         if type(other) is ndarray:
             other = Product(self, 1.0, [other])
         if type(other) is not Product:
@@ -138,6 +143,8 @@ class Product(Postponed):
 
     def unbroadcast(self, shape: Shape, dtype: np.dtype[Any]) -> Value:
         axes = _broadcast_axes(shape, self.shape)
+        if self._scale_is_due():
+            self._multiply_out()
         factors = [x.reshape((1,) * (len(self.shape) - x.ndim) + x.shape) for x in self.factors]
         summed = [x for x in factors if any(x.shape[i] > 1 for i in axes)]
         if dtype != self.dtype or not summed:
@@ -160,7 +167,7 @@ class Product(Postponed):
         return [(parent, self._scaled(self.scale) if share is self else share) for parent, share in shares]
 
 
-def _is_moderate(scale: float) -> bool:
+def _may_wait(scale: float) -> bool:
     return _SCALES[0] < abs(scale) < _SCALES[1]
 
 
@@ -173,6 +180,13 @@ def _takes_products(node: Node) -> bool:
     return are_plain and not (node.op is POWER and type(node.args[1]) in (int, float) and node.args[1] == 0)
 
 
+def _row_length(a: Shape, b: Shape, summed: Shape) -> int:
+    """How long einsum's inner loop is: it runs over the last axes, for as long as they all play the same part."""
+    roles = [(i in summed, m == 1, n == 1) for i, (m, n) in enumerate(zip(a, b))]
+    alike = itertools.takewhile(lambda i: roles[i] == roles[-1], reversed(range(len(roles))))
+    return math.prod(max(a[i], b[i]) for i in alike)
+
+
 def _sum_of_product(factors: list[NDArray[Any]], axes: Shape) -> Value:
     """The sum over `axes`, which are kept, of the product of one or two arrays with as many axes as each other."""
     if len(factors) == 1:
@@ -180,15 +194,8 @@ def _sum_of_product(factors: list[NDArray[Any]], axes: Shape) -> Value:
     a, b = factors
     shape = np.broadcast_shapes(a.shape, b.shape)
     # einsum saves storing the product. But it adds one term after another, and sets up a loop for each row.
-    row = 1
-    for i in reversed(range(len(shape))):
-        if (i in axes, a.shape[i] == 1) != (len(shape) - 1 in axes, a.shape[-1] == 1) or b.shape[i] != shape[
-            i
-        ]:
-            break
-        row *= shape[i]
-    terms = math.prod([shape[i] for i in axes])
-    if row < 16 or terms > longest_run(a.dtype) or not (a.flags.c_contiguous and b.flags.c_contiguous):
+    terms, is_dense = math.prod([shape[i] for i in axes]), a.flags.c_contiguous and b.flags.c_contiguous
+    if not is_dense or terms > longest_run(a.dtype) or _row_length(a.shape, b.shape, axes) < 16:
         return add_up(entrywise(np.multiply, a, b), axes, True)
     labels = string.ascii_letters[: len(shape)]
     kept = "".join(label for i, label in enumerate(labels) if i not in axes)

@@ -47,7 +47,7 @@ def _is_differentiated_once(x: Value) -> bool:
     return is_current and current_context() is DEFAULT and x._node.layer.records and x._node.dtype in FLOATS
 
 
-def _shift(x: NDArray[Any], axis: Shape) -> Value:
+def _finite_maxima(x: NDArray[Any], axis: Shape) -> Value:
     """The largest of each line, or None if one is not finite."""
     top = largest(x, axis, True)
     return top if np.isfinite(top).all() else None
@@ -58,7 +58,7 @@ def _softmax_and_totals(z: NDArray[Any], axis: Shape) -> tuple[Value, Value]:
         totals = add_up(e := np.exp(z), axis, True)
         return np.divide(e, totals, e), totals
     totals = add_up(e := entrywise(np.exp, z), axis, True)
-    return entrywise(np.multiply, e, 1 / totals, spare=e), totals
+    return entrywise(np.divide, e, totals, spare=e), totals
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
@@ -69,7 +69,7 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     if z.itemsize == 8 and softmax.is_moderate(z):
         p, totals = _softmax_and_totals(z, axes)
         y = np.log(totals)
-    elif (top := _shift(z, axes)) is not None:
+    elif (top := _finite_maxima(z, axes)) is not None:
         p, totals = _softmax_and_totals(z - top, axes)
         y = np.log(totals) + top
     else:
@@ -98,7 +98,7 @@ def _of_labels(logits: Value, labels: NDArray[Any], divisor: int) -> Value:
     """None if a label or a logit is amiss."""
     z = logits._value
     if not (is_moderate := softmax.is_moderate(z)):
-        if (top := _shift(z, (1,))) is None:
+        if (top := _finite_maxima(z, (1,))) is None:
             return None
         z = z - top
     p, totals = _softmax_and_totals(z, (1,))

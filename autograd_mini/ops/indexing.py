@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..array.bulk import unrepeated
+from ..array.bulk import FLOATS, unrepeated
 from ..array.inputs import PLAIN_VALUES
 from ..array.tensor import Tensor
 from ..core.graph import dense
@@ -27,6 +27,7 @@ from .shapes import aligned, shape_only, with_batch
 
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
+_FEW_PIECES = 6  # as in a stencil, whose pieces `jit` adds up in one pass
 _BLOCK = 4096  # rows: they stay in the cache from one column to the next
 
 
@@ -66,7 +67,7 @@ class Scattered(Selected):
         if isinstance(other, Scattered):
             if len(other.pieces) > len(self.pieces):
                 self.pieces, other.pieces = other.pieces, self.pieces
-            if len(other.pieces) != 1 or not self._merges(other.pieces[0]):
+            if len(other.pieces) != 1 or not self._add_to_a_recent_piece(*other.pieces[0]):
                 self.pieces += other.pieces
                 self.held += other.held
             other = other.rest
@@ -78,14 +79,16 @@ class Scattered(Selected):
             self.pieces, self.held, self.rest = [], 0, value if mask is None else Selected(value, mask)
         return self
 
-    def _merges(self, piece: list[Any]) -> bool:
-        """Once there are many, add `piece` to a recent one for the same slice, so that it need not be kept."""
-        g, mask, key, _ = piece
-        is_worth_it = len(self.pieces) > 6 and g.size > 256 and mask is True and key is not None
-        for mine in self.pieces[-4:] if is_worth_it else ():
-            if mine[1] is True and mine[2] == key:
-                mine[0] = mine[0] + g
-                return True
+    def _add_to_a_recent_piece(self, g: Value, mask: Value, key: Key, _indices: Any) -> bool:
+        """Whether there was one for the same slice. A loop that reads a long slice then need not keep every share."""
+        is_worth_it = len(self.pieces) > _FEW_PIECES and g.size > 256
+        # In a narrower dtype, so many terms need the scatter's wider total.
+        if is_worth_it and mask is True and key is not None and g.dtype.char in "dD":
+            for piece in self.pieces[-4:]:
+                total, its_mask, its_key, _ = piece
+                if its_mask is True and its_key == key:
+                    piece[0] = total + g
+                    return True
         return False
 
     def dense(self) -> Value:
@@ -197,7 +200,7 @@ def _add_rows(out: Value, places: Value, rows: Value) -> None:
         row, column = rows.nonzero()
         out[places[row], column] = True
         return
-    if rows.dtype is out.dtype and rows.dtype.char in "fd" and rows.shape[1] % 2 == 0 and rows.size > 1024:
+    if rows.dtype is out.dtype and rows.dtype in FLOATS and rows.shape[1] % 2 == 0 and rows.size > 1024:
         pair = rows.dtype.char.upper()  # as complex numbers, two entries take one step
         out, rows = out.view(pair), np.ascontiguousarray(rows).view(pair)
     width = rows.shape[1]

@@ -123,9 +123,9 @@ def _all_differences(a: Value, b: Value) -> Value:
     """`x[:, None] - y`, for which NumPy would pay a loop's set-up on each pair of points."""
     count, coordinates = b.shape[-2:]
     is_pairwise = a.shape[2] == coordinates and b.size == count * coordinates and a.dtype == b.dtype
-    if not is_pairwise or not 0 < coordinates <= 32 or len(a) * count < 1024:
+    if len(a) * count < 1024:
         return a - b
-    if coordinates > 8:
+    if not is_pairwise or not 0 < coordinates <= 8:
         return entrywise(np.subtract, a, b)
     by_coordinate = a.transpose(2, 0, 1).copy() - b.reshape(1, count, -1).transpose(2, 0, 1).copy()
     return by_coordinate.transpose(1, 2, 0)

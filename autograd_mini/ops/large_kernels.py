@@ -17,7 +17,7 @@ _BLOCK = 1 << 15  # entries: they stay in the cache
 
 
 def _subtract(a: Value, b: Value) -> Value:
-    is_pairwise = type(a) is ndarray and a.ndim == 3 and a.shape[1] == 1 and np.size(b) < a.size
+    is_pairwise = type(a) is ndarray and a.ndim == 3 and a.shape[1] == 1
     return SUBTRACT.forward(a, b) if is_pairwise else entrywise(np.subtract, a, b)
 
 

@@ -14,7 +14,7 @@ from ..core.graph import Cotangent, Node, Shares, dense, pull, unbroadcast
 from ..core.op import Kind, Op, Shape, Value
 
 KEEPS_TO_LINES: set[Op] = set()
-"""Rearrangements that never move anything from one line along their `axis` to another."""
+"""Rearrangements, such as `cumsum`, that move entries along their `axis` alone."""
 
 
 class TakesSelections(Op):
@@ -118,7 +118,7 @@ def _spread(mask: Value, shape: Shape) -> Value:
 
 
 def _stays_put(mask: Value, node: Node) -> bool:
-    """Whether the op keeps to lines that are each selected as a whole."""
+    """Whether the op moves entries only along an axis on which the mask does not vary."""
     is_large = type(mask) is np.ndarray and mask.size >= LARGE
     return is_large and node.op in KEEPS_TO_LINES and not mask.strides[node.kwargs["axis"]]
 

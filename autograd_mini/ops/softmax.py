@@ -25,7 +25,8 @@ def is_moderate(x: Value) -> bool:
     if type(x) is not np.ndarray or x.dtype.char not in "fd" or not x.size:
         return False
     limit = 300 if x.itemsize == 8 else 35
-    if x.size < limit * limit / 16 and np.vdot(x, x) < limit * limit:
+    # One product settles it, if there are so few entries that ordinary ones, of size 4 or less, would pass.
+    if x.size < (limit / 4) ** 2 and np.vdot(x, x) < limit * limit:
         return True
     return bool(np.maximum.reduce(x, None) < limit and np.minimum.reduce(x, None) > -limit)
 

@@ -252,3 +252,41 @@ def test_selection_passes_through_running_sums():
     assert_allclose(
         ag.grad(lambda x: np.where(chosen, np.sqrt(x).cumsum(1).sum(1), 0).sum())(x), expected, rtol=1e-14
     )
+
+
+def test_the_layout_of_a_result_is_numpys_and_so_are_later_sums():
+    x = rng.normal(size=(3, 110, 120))
+    views = [
+        x,
+        x.T.copy().T,
+        x[:, ::-1],
+        x[:, :, :1],
+        x[0].T.copy().T,
+        np.broadcast_to(x[0, 0], x.shape),
+        2.0,
+    ]
+    for a, b in itertools.product(views[:-1], views):
+        assert entrywise(np.divide, a, b).strides == np.divide(a, b).strides
+
+
+def test_many_reads_of_one_slice_add_up_in_float16():
+    x = Tensor(np.zeros(400_000, np.float16), requires_grad=True)
+    sum(x[:300].sum() for _ in range(3000)).backward()
+    assert x.grad[0] == 3000
+
+
+def test_picked_rows_in_another_byte_order():
+    picks, weights = np.arange(2000) % 5, rng.normal(size=(2000, 4))
+    gradient = ag.grad(lambda x: (x.astype(">f8")[picks] * weights).sum())(np.ones((5, 4)))
+    assert_allclose(gradient, weights.reshape(400, 5, 4).sum(0), rtol=1e-12)
+
+
+def test_a_float32_gradient_that_fits_only_with_the_scale_of_a_mean():
+    x, rates = np.zeros(40_000, np.float32), np.full(40_000, 100, np.float32)
+    x[0] = 0.85
+    expected = np.exp(85.0) * 100 / 40_000
+    assert_allclose(ag.grad(lambda x: np.exp(x * rates).mean())(x)[0], expected, rtol=1e-4)
+    assert_allclose(
+        ag.grad(lambda k: np.exp(k * (x * rates)).mean())(np.float32(1)), expected * 0.85, rtol=1e-4
+    )
+    assert_allclose(ag.grad(lambda x: (1 / x).mean())(rates * np.float32(1e-22)), -1e40 / 40_000, rtol=1e-4)

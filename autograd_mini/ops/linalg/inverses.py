@@ -17,7 +17,8 @@ from .common import adjoint, matrices, mirrored, nan_where
 from .spectra import gaps, svd, svdvals_vjp
 
 _UNSET: Any = object()
-_SMALL = 128
+_FEW_ROWS = 128  # up to here, looking for a triangle costs more than it saves
+_BLOCK = 64
 INV = Op("inv", Kind.MATRIX, np.linalg.inv, (lambda g, y, _a: -(y.mT @ g @ y.mT),))
 
 
@@ -28,7 +29,7 @@ def inv(a: Any) -> Value:
 
 def _by_substitution(a: Value, b: Value, is_lower: bool) -> Value:
     """Solve in place with a triangle, such as a Cholesky factor. NumPy has no solver that saves factoring one."""
-    if len(a) <= _SMALL // 2:
+    if len(a) <= _BLOCK:
         b[:] = np.linalg.solve(a, b)
         return b
     first, second = (slice(len(a) // 2), slice(len(a) // 2, None))[:: 1 if is_lower else -1]
@@ -39,7 +40,7 @@ def _by_substitution(a: Value, b: Value, is_lower: bool) -> Value:
 
 def _solved(a: Value, b: Value) -> Value:
     """NumPy would factor one matrix again for each of a batch of right-hand sides, as in a Jacobian."""
-    if a.ndim == b.ndim == 2 and len(a) == len(b) > _SMALL and a.dtype == b.dtype == float:
+    if a.ndim == b.ndim == 2 and len(a) == len(b) > _FEW_ROWS and a.dtype == b.dtype == float:
         if not a[0, -1] and not np.triu(a != 0, 1).any():
             return _by_substitution(a, b.copy(), is_lower=True)
         if not a[-1, 0] and not np.tril(a != 0, -1).any():
