@@ -198,7 +198,9 @@ def test_gammaln_and_psi(dtype, run):
     sizes = np.concatenate(
         [np.geomspace(1e-30, 1e30, 999), np.linspace(0, 12, 1537), 1 + np.geomspace(1e-12, 1, 50)]
     )
-    x = np.concatenate([sizes, -sizes[sizes < 1e5], [np.inf, -np.inf, np.nan, 2 - 1e-9]]).astype(dtype)
+    x = np.concatenate(
+        [sizes, -sizes[sizes < 1e5], [np.inf, -np.inf, np.nan, 2 - 1e-9, np.finfo(dtype).min]]
+    ).astype(dtype)
     found, eps = run(lambda x: (special.gammaln(x), special.psi(x)), x), np.finfo(dtype).eps
     assert run.calls == []
     wide = x.astype(float)
@@ -260,3 +262,48 @@ def test_powers_and_angles(f, ulps, dtype, run):
 def test_whole_powers_are_exact(run):
     pairs = [(x, p) for x in range(-99, 100) for p in range(23) if abs(x**p) < 2**53]
     assert run(np.power, *np.array(pairs, float).T).tolist() == [x**p for x, p in pairs]
+
+
+def outcome(f, a):
+    try:
+        return f(a)
+    except np.linalg.LinAlgError:
+        return np.full(a.shape, np.nan)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (5, 5), (10, 10), (700, 3, 3)])
+@pytest.mark.parametrize("f", [np.linalg.inv, np.linalg.cholesky])
+def test_lapack_decides_about_a_matrix_that_is_singular_but_for_rounding(f, shape):
+    compiled, n = ag.jit(f, backend="native"), shape[-1]
+    a = np.broadcast_to(np.eye(n), shape).copy()
+    compiled(a)
+    draw = np.random.default_rng(0).integers
+    for _ in range(60):
+        thin = draw(-5, 6, (n, n - 1))
+        a.reshape(-1, n, n)[-1] = thin @ (thin if f is np.linalg.cholesky else draw(-5, 6, thin.shape)).T
+        assert_array_equal(outcome(compiled, a), outcome(f, a))
+
+
+@pytest.mark.parametrize("batch", [1, 1000])
+def test_small_matrices_keep_numpys_range_and_precision(batch):
+    det, inv = (ag.jit(f, backend="native") for f in (np.linalg.det, np.linalg.inv))
+    for diagonal in ([1, 1, 1], [1e200, 1e200, 1e-200], [1e-200, 1e-200, 1e300]):
+        a = np.tile(np.diag(np.array(diagonal, float)), (batch, 1, 1))
+        assert_allclose(det(a), np.linalg.det(a), rtol=1e-12)
+    a = np.tile(np.array([[1000, 999], [999, 998]], np.float32), (batch, 1, 1))
+    assert_allclose(inv(a)[0], np.array([[-998, 999], [999, -1000]], np.float32), rtol=1e-6, strict=True)
+
+
+def test_summing_first_neither_overflows_nor_hides_a_nan(run):
+    def f(a, b):
+        return (a @ b).sum(1)
+
+    a, b = np.full((64, 2), 1e-10, np.float32), np.full((2, 64), 1e37, np.float32)
+    assert_allclose(run(f, a, b), 1.28e29, rtol=1e-6)
+    a[0, 0], b[:], b[0, 0] = np.inf, 1, -1
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(run(f, a, b)[0])
+
+
+def test_the_norm_of_a_python_number(backend):
+    assert ag.jit(lambda x: np.linalg.norm(x))(-2.5) == 2.5

@@ -1,7 +1,7 @@
 """The native back end: fused vector loops through LLVM, around NumPy for whatever they do not cover.
 
 rewriting  some steps give way to cheaper ones, or to ones that have kernels (winners, sums, spelled_out)
-lowering   steps become tasks: loops over lazy expressions (formulas, views, loops, lookahead)
+lowering   steps become tasks: loops over lazy expressions (forms, formulas, views, loops, lookahead)
 fusion     tasks over the same loops become one kernel
 stages     large kernels are cut into chunks, for threads and caches (slabs)
 memory     intermediates get their places in one arena
@@ -30,8 +30,8 @@ from .winners import with_single_winners
 def compile_program(program: Program) -> Function:
     """A function from the inputs to a tuple of outputs, each with memory of its own."""
     with compiling:
-        hopeful = with_single_winners(program)
-        if hopeful is program:
+        hopeful = with_sums_first(with_single_winners(program))
+        if hopeful is program:  # or else it may fail where the program as written would not
             return _native(program, lambda: numpy_backend.compile_program(program))
         return _native(hopeful, lambda: _native(program, lambda: numpy_backend.compile_program(program)))
 
@@ -39,7 +39,7 @@ def compile_program(program: Program) -> Function:
 def _native(program: Program, fallback: Callable[[], Function]) -> Function:
     """`fallback` makes the function to run if a check fails. NumPy's names the bad index or the singular matrix."""
     with compiling:
-        program = spelled_out(with_sums_first(program), in_loop=False)
+        program = spelled_out(program, in_loop=False)
         lowered = Lowering(program)
         steps = stage(fuse(lowered.planner.work))
         recovery = Recovery(program.inputs, fallback)

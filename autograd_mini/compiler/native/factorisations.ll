@@ -1,5 +1,5 @@
 ; Factorisations of one small matrix of doubles, in place. It has %n rows, each %w entries long.
-; They return true where LAPACK would fail.
+; They return true if LAPACK might fail. It rounds otherwise, so a pivot that has all but cancelled is left to it.
 
 ; x[:count] -= factor * y[:count]
 define internal void @subtract(ptr %x, ptr %y, i64 %count, double %factor) alwaysinline nounwind {
@@ -102,8 +102,17 @@ done:
   ret ptr %best.next
 }
 
+; Whether the last of %count entries, %w apart, is finite and more than %share of the largest.
+define internal i1 @is_sound(ptr %top, i64 %count, i64 %w, double %last, double %share) alwaysinline nounwind {
+  %best = call ptr @largest(ptr %top, i64 %count, i64 %w)
+  %most = load double, ptr %best
+  %ratio = fdiv double %last, %most
+  %size = call double @llvm.fabs.f64(double %ratio)
+  %is.sound = fcmp ogt double %size, %share
+  ret i1 %is.sound
+}
+
 ; Gaussian elimination with partial pivoting. The diagonal gets the pivots, and the columns from %n on the solutions.
-; A singular matrix, and one with a NaN or inf, are left to LAPACK.
 define i1 @eliminate(ptr %a, i64 %n, i64 %w) nounwind {
 entry:
   %down = add i64 %w, 1
@@ -123,8 +132,9 @@ swap:
   br label %pivot.found
 pivot.found:
   %pivot = load double, ptr %corner
-  %ratio = fdiv double %pivot, %pivot
-  %is.sound = fcmp oeq double %ratio, 1.0
+  %column.top = getelementptr double, ptr %a, i64 %k
+  %k.next = add i64 %k, 1
+  %is.sound = call i1 @is_sound(ptr %column.top, i64 %k.next, i64 %w, double %pivot, double 1.0e-12)
   %top = getelementptr double, ptr %corner, i64 1
   %rest = sub i64 %length, 1
   br i1 %is.sound, label %below, label %failed
@@ -143,7 +153,6 @@ clear:
   br label %below
 column.done:
   %corner.next = getelementptr double, ptr %corner, i64 %down
-  %k.next = add i64 %k, 1
   %has.column = icmp slt i64 %k.next, %n
   br i1 %has.column, label %column, label %eliminated
 eliminated:
@@ -189,14 +198,14 @@ row:
   %length = phi i64 [%n, %entry], [%rest, %row.done]
   %corner = phi ptr [%a, %entry], [%corner.next, %row.done]
   %square = load double, ptr %corner
-  %ratio = fdiv double %square, %square
-  %is.finite = fcmp oeq double %ratio, 1.0
-  %is.positive = fcmp ogt double %square, 0.0
-  %is.sound = and i1 %is.finite, %is.positive
-  br i1 %is.sound, label %scale, label %failed
-scale:
   %root = call double @llvm.sqrt.f64(double %square)
   store double %root, ptr %corner
+  %k = sub i64 %n, %length
+  %column.top = getelementptr double, ptr %a, i64 %k
+  %k.next = add i64 %k, 1
+  %is.sound = call i1 @is_sound(ptr %column.top, i64 %k.next, i64 %w, double %root, double 1.0e-6)
+  br i1 %is.sound, label %scale, label %failed
+scale:
   %tail = getelementptr double, ptr %corner, i64 1
   %rest = sub i64 %length, 1
   call void @divide(ptr %tail, i64 %rest, double %root)

@@ -40,6 +40,7 @@ def gammaln(given: Val) -> Val:
     far = (x - 0.5).fma(logarithm - 1, inverse.fma(tail, 0.5 * math.log(2 * math.pi) - 0.5))
     y = far.where(is_far, near)
     y = (-(log(OPERATIONS["sin"](angle).call("llvm.fabs") / math.pi) + y)).where(is_left, y)
+    y = y.unless(is_left & angle.test("eq", 0), math.inf)
     return y.to(given.dtype).where(given.call("llvm.fabs").test("lt", math.inf), given)
 
 

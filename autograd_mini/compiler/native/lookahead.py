@@ -37,6 +37,10 @@ def demands(program: Program) -> tuple[dict[Var, Sequence[int]], set[Var]]:
     return orders, stored
 
 
+def has_short_rows(var: Var) -> bool:
+    return not var.shape or var.shape[-1] < 8
+
+
 def by_columns(shape: Shape) -> list[int] | None:
     """The layout with the long axis last, for an array with very many rows that are too short for vectors."""
     tall = max(range(len(shape)), key=shape.__getitem__, default=0)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,18 +10,15 @@ from typing import Any
 import numpy as np
 
 from ...core.op import OPS, Kind, Op, Shape
-from ...ops import indexing, ufuncs  # noqa: F401 (importing `ufuncs` declares the rarer ones)
+from ...ops import indexing
 from ...ops.basic import BROADCAST_TO, MATMUL, SUM, TRANSPOSE
 from ...ops.cumulative import CUMSUM
-from ...ops.elementwise import CAST, KEEP, SIGN, WHERE
 from ...ops.indexing import pieces_of
 from ...ops.reductions import ALL, ANY, MAX, MIN
 from ...ops.several import PART, PART_WITHOUT_SLOPE
 from ...ops.shapes import CONCATENATE, RESHAPE
-from ...ops.softmax import CHECK_RANGE
-from ...transforms.checkpoints import RECOMPUTED
 from ..program import Program, Var
-from . import formulas, views
+from . import views
 from .expressions import (
     FLOAT32_TERMS,
     INDEX,
@@ -36,8 +32,9 @@ from .expressions import (
     load,
 )
 from .factorisations import FACTORED
+from .forms import FORMULAS, scipy_formulas
 from .formulas import supported
-from .lookahead import added_products, by_columns, demands, is_scaled_in_the_loop
+from .lookahead import added_products, by_columns, demands, has_short_rows, is_scaled_in_the_loop
 from .loops import Planner
 
 CHEAP = 10
@@ -49,7 +46,7 @@ BLAS_BYTES = 1 << 20
 
 class Lowering:
     def __init__(self, program: Program) -> None:
-        self.forms = {**FORMS, **_scipy_forms()}
+        self.forms: dict[Op, Callable[..., Expr | None]] = {**FORMS, **FORMULAS, **scipy_formulas()}
         self.planner = Planner()
         self.compute = self.planner.compute
         self.uses = Counter(arg for step in program.steps for arg in set(step.args))
@@ -57,7 +54,7 @@ class Lowering:
         self.orders, self.stored = demands(program)
         self.values: dict[Var, Expr] = {}
         self.calls: dict[Var, Call] = {}
-        self.turned: set[Var] = set()
+        self.copied_by_columns: set[Var] = set()
         self.inputs = [
             self._array(var, range(var.ndim)[:: -1 if var.fortran else 1]) for var in program.inputs
         ]
@@ -157,7 +154,7 @@ class Lowering:
             return True
         if self.uses[var] < 2 or not value.cost:
             return False
-        if value.gathers and var.shape[-1:] < (8,):  # short rows are gathered entry by entry
+        if value.gathers and has_short_rows(var):  # short rows are gathered entry by entry
             return True
         arrays = {ref.buffer for ref in value.loads if 2 * ref.span(var.shape) > var.size}
         return value.cost > CHEAP or len(arrays) > 2 or var.size == 1
@@ -185,8 +182,8 @@ class Lowering:
     def _index(self, step: Var, x: Var, *indices: Var, key: Any) -> Expr:
         if key is not None:
             parts = views.ranges(x.shape, key)
-            if x.op is None and self.uses[x] > 2 and step.size < x.size and x not in self.turned:
-                self._turn(x, step)
+            if x.op is None and self.uses[x] > 2 and step.size < x.size and x not in self.copied_by_columns:
+                self._copy_by_columns(x, step)
             places = [ref for _, offset in self.value(x).gathers for ref in offset.loads]
             if any(views.sliced(ref, parts).span(step.shape) < ref.span(x.shape) for ref in places):
                 self.store(x)  # or the indices that the slice leaves out would go unchecked
@@ -194,10 +191,10 @@ class Lowering:
         ref, offset = self._gathering(self.store(x), x.shape, indices, step.shape)
         return Expr("load", x.dtype, (offset,), ref)
 
-    def _turn(self, x: Var, part: Var) -> None:
+    def _copy_by_columns(self, x: Var, part: Var) -> None:
         """Copy a table whose columns are read one by one, so that each is contiguous."""
         if (order := by_columns(x.shape)) and x.shape[order[-1]] in part.shape and not x.fortran:
-            self.turned.add(x)
+            self.copied_by_columns.add(x)
             self._copy(x, order)
 
     def _gathering(self, ref: Ref, source: Shape, indices: Sequence[Var], shape: Shape) -> tuple[Ref, Expr]:
@@ -267,7 +264,7 @@ class Lowering:
     def _blank(self, step: Var, like: Var, in_slices: bool = True) -> Ref:
         """A buffer to fill piece by piece, laid out as demanded, or else as the piece `like` is."""
         order = self.orders.get(step)
-        if in_slices and like.shape[-1:] < (8,) and (columns := by_columns(step.shape)):
+        if in_slices and has_short_rows(like) and (columns := by_columns(step.shape)):
             order = columns  # copying it to another layout afterwards costs less than filling short rows
         full = [ref for ref in self.value(like).loads if ref.span(like.shape) == like.size]
         if order is None and full and like.ndim == step.ndim and like.size > 256:
@@ -401,66 +398,5 @@ FORMS: dict[Op, Callable[..., Expr | None]] = {
     MIN: functools.partial(Lowering._reduce, how="minimum"),
     ANY: functools.partial(Lowering._reduce, how="or"),
     ALL: functools.partial(Lowering._reduce, how="and"),
-    RECOMPUTED: lambda _step, args: args[0],
-    CAST: formulas.cast,
-    WHERE: formulas.where,
-    KEEP: formulas.keep,
-    CHECK_RANGE: formulas.check_range,
-    SIGN: formulas.arithmetic("sign"),
-    OPS[np.add]: formulas.arithmetic("add", on_bools="or"),
-    OPS[np.multiply]: formulas.arithmetic("multiply", on_bools="and"),
-    OPS[np.maximum]: formulas.arithmetic("maximum", on_bools="or"),
-    OPS[np.minimum]: formulas.arithmetic("minimum", on_bools="and"),
-    **{OPS[f]: formulas.arithmetic(f.__name__) for f in (np.subtract, np.negative, np.absolute)},
-    OPS[np.square]: formulas.square,
-    OPS[np.floor_divide]: formulas.floor_divide,
-    OPS[np.remainder]: formulas.remainder,
-    OPS[np.power]: formulas.power,
-    OPS[np.reciprocal]: formulas.on_floats(formulas.reciprocal),
-    OPS[np.logaddexp]: formulas.on_floats(formulas.logaddexp),
-    **{
-        OPS[f]: formulas.floating(f.__name__)
-        for f in (np.divide, np.sqrt, np.floor, np.ceil, np.trunc, np.rint)
-    },
-    **{
-        OPS[f]: formulas.floating(f.__name__)
-        for f in (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos)
-    },
-    **{OPS[f]: formulas.libm(f.__name__) for f in (np.cbrt, np.exp2, np.log2, np.log10, np.hypot)},
-    **{
-        OPS[f]: formulas.libm(f.__name__.replace("arc", "a"))
-        for f in (np.arcsin, np.arccos, np.arcsinh, np.arccosh, np.arctanh)
-    },
-    **{
-        OPS[f]: formulas.long_formula(f.__name__, f.__name__.replace("arc", "a"))
-        for f in (np.tan, np.sinh, np.cosh, np.arctan, np.arctan2)
-    },
-    **{
-        OPS[f]: formulas.comparison(f.__name__)
-        for f in (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-    },
-    OPS[np.isnan]: formulas.isnan,
-    OPS[np.isinf]: formulas.size_test("equal"),
-    OPS[np.isfinite]: formulas.size_test("less"),
-    **{OPS[f]: formulas.bitwise("and") for f in (np.bitwise_and, np.logical_and)},
-    **{OPS[f]: formulas.bitwise("or") for f in (np.bitwise_or, np.logical_or)},
-    **{OPS[f]: formulas.bitwise("xor") for f in (np.bitwise_xor, np.logical_xor)},
-    **{OPS[f]: formulas.invert for f in (np.invert, np.logical_not)},
 }
-"""Each op's native form: a formula if it is elementwise, or else a method. Any other op is left to NumPy."""
-
-
-def _scipy_forms() -> dict[Op, Callable[..., Expr | None]]:
-    """The rest of `FORMS`. These ops exist only once the user has called on SciPy."""
-    special = sys.modules.get("scipy.special")
-    if special is None or getattr(special, "erf", None) not in OPS:
-        return {}
-    from . import gamma  # noqa: F401
-
-    return {
-        OPS[special.gammaln]: formulas.floating("gammaln"),
-        OPS[special.psi]: formulas.floating("psi"),
-        OPS[special.erf]: formulas.libm("erf", longest=math.inf),  # SciPy's own loops are no faster
-        OPS[special.erfc]: formulas.libm("erfc", longest=math.inf),
-        OPS[special.expit]: formulas.on_floats(formulas.expit),
-    }
+"""The native form of each op that is not elementwise. `forms` has the others. Any other op is left to NumPy."""

@@ -12,7 +12,10 @@ from ..simplify import Builder
 
 
 def failing_if(is_bad: Value, x: Value) -> Value:
-    """`x`. Computing it where `is_bad` holds raises the flag for a bad index, and the fallback runs instead."""
+    """`x`. Computing it where `is_bad` holds raises the failure flag, as a bad index does, and the fallback runs.
+
+    The check is a factor of 1, so that it is kept for just as long as `x` is needed.
+    """
     return x * (1 - in_range(is_bad.astype(np.int64), 1)).astype(x.dtype)
 
 

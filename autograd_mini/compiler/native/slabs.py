@@ -10,9 +10,9 @@ from .runtime import runtime
 
 
 def periods(kernel: Kernel, loop: int) -> dict[Buffer, int | None]:
-    """For each buffer, the length of its rows, if cutting `loop` cuts every row into equal, consecutive parts.
+    """For each buffer, its period: the length of its rows, if cutting `loop` cuts each into consecutive parts.
 
-    Two kernels that find the same length touch the same entries in the same chunk.
+    Two kernels that find the same period touch the same entries in the same chunk.
     """
     found: dict[Buffer, int | None] = {}
     for ref in kernel.refs:
@@ -46,22 +46,22 @@ def shrink(kernels: list[Kernel], private: dict[Buffer, int]) -> None:
     ends, slabs = last_uses(uses), dict[Buffer, Buffer]()
     free: defaultdict[Any, list[Buffer]] = defaultdict(list)
 
-    def row_length(buffer: Buffer) -> int:
-        """An odd number of cache lines, so that rows do not fall on the same cache sets."""
+    def slab_period(buffer: Buffer) -> int:
+        """The period within the slab: an odd number of cache lines, so that rows fall on different cache sets."""
         per_line = 64 // buffer.dtype.itemsize
         return (-(-private[buffer] * longest // (length * per_line)) | 1) * per_line
 
     def moved(ref: Ref) -> Ref:
         if ref.buffer not in private:
             return ref
-        period, row = private[ref.buffer], row_length(ref.buffer)
+        period, row = private[ref.buffer], slab_period(ref.buffer)
         strides = [stride if stride % period else stride // period * row for stride in ref.strides]
         return Ref(slabs[ref.buffer], ref.offset // period * row + ref.offset % period, tuple(strides))
 
     for place, kernel in enumerate(kernels):
         for buffer in uses[place]:
             if buffer not in slabs:
-                room = buffer.size // private[buffer] * row_length(buffer)
+                room = buffer.size // private[buffer] * slab_period(buffer)
                 if not free[buffer.dtype, room]:
                     free[buffer.dtype, room].append(Buffer(buffer.dtype, room * runtime().threads))
                 slabs[buffer] = free[buffer.dtype, room].pop()

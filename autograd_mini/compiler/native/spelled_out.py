@@ -1,6 +1,6 @@
 """Ops that have no kernel, spelled out in ops that have, so that a program need not leave machine code for them.
 
-A matrix that is singular, or not positive definite, raises the flag for a bad index. NumPy then runs the program.
+A matrix that is nearly singular, or not clearly positive definite, raises the failure flag. NumPy then takes over.
 """
 
 import functools
@@ -25,6 +25,8 @@ MAX_ROWS = 48
 """From here on, LAPACK repays the way back to Python."""
 MAX_UNROLLED_ROWS = 6
 """Up to here a matrix can be taken entry by entry: in registers if in a loop, and in vectors across a large batch."""
+_CANCELLED = 1e-12
+"""A pivot this small beside what it came from might be zero for LAPACK, which rounds otherwise."""
 LONGEST_LINE = 2048
 """Outside loops, NumPy finds the position of a longer line's extreme sooner."""
 
@@ -58,11 +60,18 @@ def _form(step: Var, in_loop: bool) -> Function | None:
     n, sides = x.shape[-1], step.args[1].size if step.op is SOLVE else 0
     if n > MAX_ROWS or not all(a.size and a.dtype == x.dtype in (np.float32, float) for a in step.args):
         return None
-    if n <= MAX_UNROLLED_ROWS and (in_loop or x.size >= n**6 * 8 + 64):
-        return functools.partial(form, Unrolled)
-    # LAPACK is quicker with many right-hand sides, and factors one matrix only once for a whole batch.
-    is_one_each = not sides or (step.shape[:-2] == x.shape[:-2] and n * sides <= 4 * MAX_ROWS * x.size)
-    return functools.partial(form, InMemory) if is_one_each else None
+    repays_compiling = in_loop or x.size >= 8 * n**6 + 64  # unrolled code grows steeply with n
+    if n <= MAX_UNROLLED_ROWS and repays_compiling:
+        return functools.partial(_in_float64, form, Unrolled)
+    # LAPACK is quicker with many right-hand sides, and factors one matrix only once for a whole batch of them.
+    if sides and (step.shape[:-2] != x.shape[:-2] or n * sides > 4 * MAX_ROWS * x.size):
+        return None
+    return functools.partial(_in_float64, form, InMemory)
+
+
+def _in_float64(form: Function, method: "Method", a: Value, *others: Value, **options: Value) -> list[Value]:
+    """As in NumPy, float32 is only the dtype of the results."""
+    return [out.astype(a.dtype) for out in form(method, a.astype(float), *others, **options)]
 
 
 def _position(extreme: Function, x: Value, axis: int, keepdims: bool = False) -> list[Value]:
@@ -73,23 +82,23 @@ def _position(extreme: Function, x: Value, axis: int, keepdims: bool = False) ->
 
 
 class InMemory:
-    """Factorisations by a routine with loops. Like NumPy's, they work in float64."""
+    """Factorisations by a routine with loops."""
 
     @staticmethod
     def solve(a: Value, b: Value) -> Value:
         both = np.concatenate([a, np.broadcast_to(b, (*a.shape[:-1], b.shape[-1]))], -1, dtype=float)
-        return apply(FACTORED, both, routine="eliminate")[..., a.shape[-1] :].astype(a.dtype)
+        return apply(FACTORED, both, routine="eliminate")[..., a.shape[-1] :]
 
     @staticmethod
     def pivots(a: Value) -> Value:
         """Along the last axis, numbers whose product is the determinant."""
-        factored = apply(FACTORED, a.astype(float), routine="eliminate")
+        factored = apply(FACTORED, a, routine="eliminate")
         return factored.reshape(*a.shape[:-2], -1)[..., :: a.shape[-1] + 1]
 
     @staticmethod
     def cholesky(a: Value) -> Value:
-        upper = apply(FACTORED, a.mT.astype(float), routine="cholesky")
-        return keep(upper.mT, np.tri(a.shape[-1], dtype=bool)).astype(a.dtype)
+        upper = apply(FACTORED, a.mT, routine="cholesky")
+        return keep(upper.mT, np.tri(a.shape[-1], dtype=bool))
 
 
 class Unrolled:
@@ -121,12 +130,14 @@ class Unrolled:
             for j in range(i + 1):
                 for k in range(j):
                     row[j] = row[j] - row[k] * rows[j][k]
-                row[j] = row[j] / rows[j][j] if j < i else np.sqrt(failing_if(~(row[j] > 0), row[j]))
+                if j < i:
+                    row[j] = row[j] / rows[j][j]
+            row[i] = np.sqrt(failing_if(~(row[i] > _CANCELLED * a[..., i, i]), row[i]))
             row[i + 1 :] = map(np.zeros_like, row[i + 1 :])
         return np.stack([np.stack(row, -1) for row in rows], -2)
 
 
-Way = type[InMemory | Unrolled]
+Method = type[InMemory | Unrolled]
 
 
 def _entries(a: Value) -> list[list[Value]]:
@@ -142,44 +153,47 @@ def _triangular(rows: list[list[Value]]) -> Value:
             sign = np.where(swap, -sign, sign)
             for j in range(k, len(row)):
                 top[j], row[j] = np.where(swap, row[j], top[j]), np.where(swap, top[j], row[j])
-        top[k] = failing_if(top[k] / top[k] != 1, top[k])  # zero, NaN or inf
+        scale = functools.reduce(np.add, [np.abs(row[k]) for row in rows[: k + 1]])
+        top[k] = failing_if(~(np.abs(top[k]) > _CANCELLED * scale), top[k])
         for row in rows[k + 1 :]:
             factor = row[k] / top[k]
             row[k + 1 :] = [x - factor * above for x, above in zip(row[k + 1 :], top[k + 1 :])]
     return sign
 
 
-def _inv(way: Way, a: Value) -> list[Value]:
-    return [way.solve(a, np.eye(a.shape[-1], dtype=a.dtype))]
+def _inv(method: Method, a: Value) -> list[Value]:
+    return [method.solve(a, np.eye(a.shape[-1], dtype=a.dtype))]
 
 
-def _slogdet(way: Way, a: Value) -> list[Value]:
-    pivots = way.pivots(a)
-    negatives = (pivots < 0).sum(-1)
-    return [(1 - 2 * (negatives & 1)).astype(a.dtype), np.log(np.abs(pivots)).sum(-1).astype(a.dtype)]
+def _slogdet(method: Method, a: Value) -> list[Value]:
+    pivots = method.pivots(a)
+    return [1 - 2 * ((pivots < 0).sum(-1) & 1), np.log(np.abs(pivots)).sum(-1)]
 
 
-def _det(way: Way, a: Value) -> list[Value]:
-    """Through logarithms, as in NumPy, if a product of so many could overflow on the way."""
-    if a.shape[-1] <= MAX_UNROLLED_ROWS:
-        return [functools.reduce(np.multiply, np.moveaxis(way.pivots(a), -1, 0)).astype(a.dtype)]
-    sign, logarithm = _slogdet(way, a.astype(float))
-    return [(sign * np.exp(logarithm)).astype(a.dtype)]
+def _det(method: Method, a: Value) -> list[Value]:
+    """A few moderate pivots cannot overflow on the way. More go through their logarithms, as in NumPy."""
+    if a.shape[-1] > MAX_UNROLLED_ROWS:
+        sign, logarithm = _slogdet(method, a)
+        return [sign * np.exp(logarithm)]
+    pivots = [
+        failing_if((np.abs(p) > 1e50) | (np.abs(p) < 1e-50), p) for p in np.moveaxis(method.pivots(a), -1, 0)
+    ]
+    return [functools.reduce(np.multiply, pivots)]
 
 
-def _cofactors(way: Way, a: Value, det: Value) -> list[Value]:
-    inverse = _inv(way, a)[0].mT
+def _cofactors(method: Method, a: Value, det: Value) -> list[Value]:
+    inverse = _inv(method, a)[0].mT
     is_singular = np.abs(a * inverse).sum((-2, -1), keepdims=True) > 1e8
-    return [failing_if(is_singular | (np.abs(det) < np.finfo(a.dtype).tiny), det) * inverse]
+    return [failing_if(is_singular | (np.abs(det) < np.finfo(det.dtype).tiny), det) * inverse]
 
 
 _FORMS: dict[Function, Function] = {
-    SOLVE.forward: lambda way, a, b: [way.solve(a, b)],
+    SOLVE.forward: lambda method, a, b: [method.solve(a, b)],
     INV.forward: _inv,
     DET.forward: _det,
     SLOGDET.forward: _slogdet,
     COFACTORS.forward: _cofactors,
-    CHOLESKY.forward: lambda way, a, upper: [way.cholesky(a.mT).mT if upper else way.cholesky(a)],
+    CHOLESKY.forward: lambda method, a, upper: [method.cholesky(a.mT).mT if upper else method.cholesky(a)],
     NORM.forward: lambda x, **options: [NORM.forward(x, **options)],
     np.argmax: functools.partial(_position, np.max),
     np.argmin: functools.partial(_position, np.min),

@@ -40,10 +40,12 @@ class Chain:
         self.written: set[Buffer] = set()
         self.before: list[Kernel] = []  # small kernels from among the members, which go first
         self.after: list[Kernel] = []  # and those that must wait for the stage
-        self.cycles, self.footprint, self.units, self.most_chunks = 0.0, 0, 0, kernel.shape[loop]
+        self.cycles, self.footprint, self.most_chunks = 0.0, 0, kernel.shape[loop]
+        self.units = 0  # the most equal parts into which all the members' loops divide
         self._add(kernel, loop, slabs.periods(kernel, loop))
 
     def __len__(self) -> int:
+        """How many of the program's steps it has taken."""
         return len(self.kernels) + len(self.before) + len(self.after)
 
     def _add(self, kernel: Kernel, loop: int, periods: dict[Buffer, int | None]) -> None:
@@ -59,7 +61,8 @@ class Chain:
 
     def _most_chunks_with(self, kernel: Kernel, loop: int) -> int:
         units = math.gcd(self.units, kernel.shape[loop])
-        most = min(self.most_chunks, units // -(-_shortest_chunk(kernel, loop) * units // kernel.shape[loop]))
+        fewest_units = math.ceil(_shortest_chunk(kernel, loop) / (kernel.shape[loop] // units))
+        most = min(self.most_chunks, units // fewest_units)
         if not kernel.reduced[loop]:
             return most
         totals = [store.target for store in kernel.stores if store.how != "set"]
@@ -113,7 +116,7 @@ def stage(steps: list[Kernel | Call]) -> list[Stage | Call]:
         return [Stage([step]) if isinstance(step, Kernel) else step for step in steps]
     result: list[Stage | Call] = []
     joined: list[tuple[Stage, Chain]] = []
-    place = alone_until = 0
+    place = alone_until = 0  # up to there, joining kernels was found not to pay
     while place < len(steps):
         step = steps[place]
         if isinstance(step, Call) or step.cycles < WORTH_SHARING or not (loops := _cuttable(step)):

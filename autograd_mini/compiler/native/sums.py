@@ -7,7 +7,7 @@ import numpy as np
 from ...core.op import Value
 from ...ops.basic import MATMUL, NEGATIVE, SUM, TRANSPOSE
 from ..program import Program, Var
-from .rewriting import Rewriter
+from .rewriting import Rewriter, failing_if
 
 FEWEST_ENTRIES = 4096
 
@@ -44,6 +44,7 @@ def _summed_first(rewriter: Rewriter, total: Var) -> Var | None:
         y = (a.sum(-2, keepdims=True) if sums_rows else a) @ (b.sum(-1, keepdims=True) if sums_columns else b)
         for move in moves[::-1]:
             y = y.transpose(move.kwargs["axes"]) if move.op is TRANSPOSE else np.negative(y)
-        return y.sum(**total.kwargs)
+        y = y.sum(**total.kwargs)
+        return failing_if(~np.isfinite(y), y)  # in the order written, it might be finite, or NaN and not inf
 
     return rewriter.traced(result, *product.args) if sums_rows or sums_columns else None

@@ -1,7 +1,7 @@
 """The gradient of `min` or `max`, kept as one entry for each line instead of an array that is nearly all zeros.
 
 That assumes a single winner in each line, and that all entries are finite. The new program checks this, and raises
-the flag for a bad index if it is not so.
+the failure flag if it is not so.
 """
 
 import math
@@ -24,6 +24,7 @@ from .rewriting import Rewriter, failing_if
 
 SHORTEST_LINE, FEWEST_ENTRIES = 12, 10_000
 _CHEAP = {ADD, SUBTRACT, MULTIPLY, NEGATIVE, SQUARE, CAST}
+_LONGEST_LINE = 1 << 20  # its places must be exact in float32
 _DEEPEST = 8
 
 
@@ -41,7 +42,7 @@ class OneHot(NamedTuple):
 
 
 def with_single_winners(program: Program) -> Program:
-    """`program` itself, unless assuming single winners saves a good part of its work."""
+    """`program` itself, unless assuming single winners saves 15% of its work, which repays the checks."""
     if not any(map(_winning_axis, program.steps)):
         return program
     winners = Winners()
@@ -69,7 +70,7 @@ def _winning_axis(step: Var) -> Shape:
     if extreme.op not in (MIN, MAX) or extreme.args[0] is not x or x.dtype.char not in "fd":
         return ()
     axis: Shape = extreme.kwargs["axis"]
-    fits = len(axis) == 1 and SHORTEST_LINE <= x.shape[axis[0]] < 1 << 20
+    fits = len(axis) == 1 and SHORTEST_LINE <= x.shape[axis[0]] < _LONGEST_LINE
     return axis if fits and best.shape == kept_shape(x.shape, axis) else ()
 
 
@@ -101,9 +102,8 @@ class Winners(Rewriter):
     def replace(self, step: Var) -> Var | None:
         if axis := _winning_axis(step):
             places = self.traced(lambda x, wins: _only_place(x, wins, axis[0]), step.args[0], step)
-            ones = self.traced(
-                lambda places: places >= 0, places
-            )  # whatever uses these has the check run too
+            # Made from the places, so that whatever uses them has the check run too.
+            ones = self.traced(lambda places: places >= 0, places)
             self.hot[step] = OneHot(ones, places, axis[0], step.shape[axis[0]], places)
         elif step.size and supported(step.dtype) and any(arg in self.hot for arg in step.args):
             found = self._follow(step)
@@ -114,7 +114,7 @@ class Winners(Rewriter):
 
     def _follow(self, step: Var) -> OneHot | Var | None:
         x = next(arg for arg in step.args if arg in self.hot)
-        hot, other = self.hot[x], step.args[x is step.args[0] and len(step.args) > 1]
+        hot, other = self.hot[x], step.args[-1] if x is step.args[0] else step.args[0]
         if step.op is SUM:
             return self._shaped(self._summed(hot, step.kwargs["axis"]), step)
         if step.op is MATMUL and x.ndim == other.ndim == 2 and step.dtype.kind == "f":
@@ -129,7 +129,9 @@ class Winners(Rewriter):
             return self._reshaped(hot, x.shape, step.shape)
         if step.op is TRANSPOSE:
             axes = step.kwargs["axes"]
-            values, places = (self.traced(lambda x: x.transpose(axes), part) for part in hot[:2])
+            values, places = (
+                self.traced(lambda x: x.transpose(axes), part) for part in (hot.values, hot.places)
+            )
             return hot._replace(values=values, places=places, axis=axes.index(hot.axis))
         if step.op is BROADCAST_TO and x.ndim == step.ndim:
             shape = resized(step.shape, hot.axis, 1)
@@ -141,7 +143,12 @@ class Winners(Rewriter):
     def _is_alike(self, a: Var, b: Var) -> bool:
         if a not in self.hot or a.shape != b.shape or len(set(a.shape) - {1}) < sum(n > 1 for n in a.shape):
             return a is b  # with two axes of one length, shapes would not tell how each was transposed
-        return self.hot[a][2:] == self.hot[b][2:] and self.hot[a].places.shape == self.hot[b].places.shape
+        first, second = self.hot[a], self.hot[b]
+        return (first.origin, first.axis, first.places.shape) == (
+            second.origin,
+            second.axis,
+            second.places.shape,
+        )
 
     def _like(self, step: Var, *args: Var) -> Var:
         """The elementwise `step`, on other arguments."""

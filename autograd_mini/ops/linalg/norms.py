@@ -55,7 +55,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if x.dtype == np.float16:
         return cast(vector_norm(at_least_single(x), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
     if p == 2:
-        return _euclidean(x, axis, keepdims)
+        return _euclidean(cast(x, x.dtype), axis, keepdims)  # under jit, x may stand for a Python number
     size = np.abs(x)
     if p == np.inf:
         return np.max(size, axis, keepdims=keepdims, initial=0)
