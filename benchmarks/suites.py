@@ -52,6 +52,7 @@ SUITES = {
         [Goal("jit", ("jax", "torch", "torch.compile"), 2, 1), MEMORY],
     ),
     "programs": PROGRAMS,
+    "sciences": PROGRAMS,
     "fresh": PROGRAMS,
     "spellings": Suite(
         ["jit", "eager", "jax", "torch"], [Goal("jit", ("jax",), 2, 1), Goal("eager", ("torch",)), FIRST_CALL]

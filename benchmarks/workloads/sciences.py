@@ -1,4 +1,4 @@
-"""Twelve losses from several fields, written without timing any engine. Never change one for how fast it runs."""
+"""Twelve losses from several fields of science. The engine has been tuned on them."""
 
 import numpy as np
 
