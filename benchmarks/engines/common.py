@@ -5,8 +5,8 @@ from types import SimpleNamespace
 LEARNING_RATE = 1e-3
 ODE_TOLERANCES = {"rtol": 1e-12, "atol": 1e-12}  # tight enough for engines to agree
 NAMES = {
-    "": "abs argmin clip concatenate convolve copy cos cov cumprod cumsum diag diff einsum exp interp log max "
-    "maximum median min minimum pad prod real roll sin sort sqrt stack std tanh where",
+    "": "abs arctan2 argmin clip concatenate convolve copy cos cov cumprod cumsum diag diff einsum exp interp "
+    "log log1p max maximum median min minimum pad prod real roll sin sort sqrt stack std tanh trace where",
     "linalg": "cholesky eigvalsh inv norm slogdet solve",
     "fft": "fft2 rfft",
 }
