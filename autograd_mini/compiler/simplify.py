@@ -4,6 +4,7 @@ No rewrite may turn a finite result into inf, NaN or 0, so a scale factor stays 
 Nor may one hide a NaN or inf that an input holds, so `x * 0` and `x - x` stay.
 """
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -172,7 +173,7 @@ def _elementwise(b: Builder, var: Var) -> Var | None:
         ]
         return b.broadcast(b.add(var.op, args, var, _common_shape(args), **var.kwargs), var.shape)
     if all(arg.value is not None for arg in var.args):
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), contextlib.suppress(IndexError):  # a check must fail when it is run
             return b.constant(var, var.op.forward(*(arg.value for arg in var.args), **var.kwargs))
     return None
 

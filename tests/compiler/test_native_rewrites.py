@@ -1,5 +1,7 @@
 """Steps that the native back end replaces, and stages over many short rows. NumPy and SciPy are the oracles."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -307,3 +309,60 @@ def test_summing_first_neither_overflows_nor_hides_a_nan(run):
 
 def test_the_norm_of_a_python_number(backend):
     assert ag.jit(lambda x: np.linalg.norm(x))(-2.5) == 2.5
+
+
+def impedance(p, omega, data):
+    """Real in and out, with complex numbers in between."""
+    z = p[0] + 1 / (1 / p[1] + 1j * omega * p[2]) + p[3] * np.exp(-1j * omega) ** 2
+    rotated = np.stack([z, np.conj(z)], 1) @ np.array([[1, 2j], [0.5, -1j]], z.dtype)
+    return np.sum(np.abs(np.where(omega > 0.2, np.cumsum(rotated[::-1, 0]), 1j) - data) ** 2) + z.imag.sum()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_complex_arithmetic_stays_in_machine_code(dtype, run):
+    args = [rng.uniform(0.1, 2, size).astype(dtype) for size in (4, 37, 37)]
+    value, gradient = run(ag.value_and_grad(impedance), *args)
+    assert (run.calls, run.fallbacks) == ([], 0)
+    assert_close(value, impedance(*args), 50 * np.finfo(dtype).eps)
+    assert_close(gradient, ag.grad(impedance)(*args), 200 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    "f", [np.divide, np.multiply, lambda a, b: np.exp(a) + b, lambda a, b: np.abs(a) * b.real]
+)
+def test_complex_numbers_at_the_edges(f):
+    parts = [0.0, -1.5, 1e-200, 1e200, 1e308, 709.9, np.inf, np.nan]
+    compiled, numbers = ag.jit(f, backend="native"), [complex(x, y) for x in parts for y in parts]
+    with np.errstate(all="ignore"):
+        for a, b in itertools.product(np.array(numbers)[:, None], repeat=2):
+            found, expected = compiled(a, b), f(a, b)
+            if np.isfinite(expected).all():
+                assert_allclose(found, expected, rtol=1e-14, atol=1e-305)
+            else:
+                assert not np.isfinite(found).all()
+
+
+@pytest.mark.parametrize(("values", "whole"), [(np.linalg.eigvalsh, "eigh"), (np.linalg.svdvals, "svd")])
+def test_a_spectrum_and_its_gradient_take_one_decomposition(values, whole, run):
+    a = rng.normal(size=(5, 5))
+    a = a + a.T
+    value, gradient = run(ag.value_and_grad(lambda a: np.sum(values(a + a.T) ** 2)), a)
+    assert [call for call in run.calls if call != "no_slope"] == [whole]
+    assert_close((value, gradient), (4 * np.sum(a * a), 8 * a))
+
+
+def test_a_check_that_fails_on_a_constant(run):
+    def f(z):
+        return z * 1j / np.array([0.0, 2.0])
+
+    with np.errstate(all="ignore"):
+        assert_array_equal(run(f, np.ones(2)), f(np.ones(2)))
+
+
+def test_a_users_op_runs_once_even_where_a_rewrite_would_fail():
+    calls = []
+    counted = ag.defop(lambda a: calls.append(None) or a)
+    compiled = ag.jit(lambda a: np.linalg.det(counted(a)), backend="native")
+    compiled(np.eye(3))
+    calls.clear()
+    assert (compiled(np.ones((3, 3))), len(calls)) == (0, 1)

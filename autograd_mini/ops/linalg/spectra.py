@@ -94,18 +94,18 @@ def _eigvalsh_vjp(g: Value, w: Value, a: Value, UPLO: str) -> Value:
     return _in_triangle(v * _shared(g, w) @ adjoint(v), UPLO)
 
 
-_eigh = Several("eigh", Kind.MATRIX, np.linalg.eigh, _eigh_vjp)
-_eigvalsh = Op("eigvalsh", Kind.MATRIX, np.linalg.eigvalsh, (_eigvalsh_vjp,))
+EIGH = Several("eigh", Kind.MATRIX, np.linalg.eigh, _eigh_vjp)
+EIGVALSH = Op("eigvalsh", Kind.MATRIX, np.linalg.eigvalsh, (_eigvalsh_vjp,))
 
 
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
-    return EighResult(*_eigenpairs(apply(_eigh, matrices(a, square=True), UPLO=UPLO.upper())))
+    return EighResult(*_eigenpairs(apply(EIGH, matrices(a, square=True), UPLO=UPLO.upper())))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Value:
-    return apply(_eigvalsh, matrices(a, square=True), UPLO=UPLO.upper())
+    return apply(EIGVALSH, matrices(a, square=True), UPLO=UPLO.upper())
 
 
 def _from_eigenbasis(inner: Value, v: Value) -> Value:
@@ -206,13 +206,13 @@ def svdvals_vjp(g: Value, s: Value, a: Value) -> Value:
     return conjugate(no_slope_where(zero, u) * keep(_shared(g, s), ~zero) @ vh)
 
 
-_svd = Several("svd", Kind.MATRIX, np.linalg.svd, _svd_vjp)
-_svdvals = Op("svdvals", Kind.MATRIX, np.linalg.svdvals, (svdvals_vjp,))
+SVD = Several("svd", Kind.MATRIX, np.linalg.svd, _svd_vjp)
+SVDVALS = Op("svdvals", Kind.MATRIX, np.linalg.svdvals, (svdvals_vjp,))
 
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Any, /) -> Value:
-    return apply(_svdvals, matrices(x))
+    return apply(SVDVALS, matrices(x))
 
 
 _ZERO_HAS_A_SIGN = np.linalg.svd(np.zeros((1, 1)), hermitian=True).Vh.any()  # not in older NumPy
@@ -233,6 +233,6 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
         return np.sort(np.abs(eigvalsh(a)))[..., ::-1] if hermitian else svdvals(a)
     if hermitian:
         return _hermitian_svd(a)
-    u, s, vh = parts(apply(_svd, matrices(a), full_matrices=bool(full_matrices)))
+    u, s, vh = parts(apply(SVD, matrices(a), full_matrices=bool(full_matrices)))
     u, v = _singular_vectors(u, s, vh.shape[-1]), _singular_vectors(adjoint(vh), s, u.shape[-2])
     return SVDResult(u, s, adjoint(v).copy())
