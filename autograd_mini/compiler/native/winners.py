@@ -159,7 +159,7 @@ class Winners(Rewriter):
     def _shaped(self, total: OneHot | Var, step: Var) -> OneHot | Var:
         if isinstance(total, OneHot):
             return self._reshaped(total, resized(total.values.shape, total.axis, total.length), step.shape)
-        return self.traced(lambda x: x.reshape(step.shape), total)
+        return self.traced(lambda x: _finite(x).reshape(step.shape), total)
 
     def _reshaped(self, hot: OneHot, shape: Shape, to: Shape) -> OneHot:
         """Add or remove axes of length 1."""
@@ -175,7 +175,7 @@ class Winners(Rewriter):
 
     def _times(self, hot: OneHot, factor: Var) -> OneHot:
         picked = self._picked(factor, hot, _DEEPEST)
-        return hot._replace(values=self.traced(lambda a, b: _finite(a * b), hot.values, picked))
+        return hot._replace(values=self.traced(np.multiply, hot.values, picked))
 
     def _picked(self, x: Var, hot: OneHot, depth: int) -> Var:
         """The entries of `x` at the winners' places. Cheap steps are done again on just those."""
