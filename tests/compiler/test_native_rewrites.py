@@ -21,6 +21,11 @@ from autograd_mini.compiler.simplify import simplify
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_draws_whatever_ran_before():
+    rng.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 @pytest.fixture
 def run(monkeypatch):
     """Compiles and calls a function. Afterwards it has what was left to NumPy, the arena's size and the fallbacks."""

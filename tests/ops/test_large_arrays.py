@@ -22,6 +22,11 @@ rng = np.random.default_rng(0)
 SHAPES = [(LARGE // 9 + 1, 3, 3), (LARGE // 40 + 2, 2, 20), (41, 53, 17), (3, 5, LARGE // 8)]
 
 
+@pytest.fixture(autouse=True)
+def same_draws_whatever_ran_before():
+    rng.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 def stretched(shape):
     return [
         tuple(n if keep else 1 for n, keep in zip(shape, kept))
