@@ -92,7 +92,7 @@ class TestPacer:
             shared = []
 
             def run(plan):
-                shared.append(plan[2] == runtime.SHARED)
+                shared.append(bool(plan[2] == runtime.SHARED))
                 now[0] += shared_time(shared.count(True)) if shared[-1] else 10
 
             pacer.run = run
