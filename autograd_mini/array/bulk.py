@@ -24,7 +24,7 @@ _LONG_ROW = 4200  # NumPy copies a broadcast operand to a buffer if two rows of 
 
 def unrepeated(x: Value) -> Value:
     """`x` with length 1 along each axis that it is broadcast over."""
-    return x[tuple([slice(None if stride else 1) for stride in x.strides])]
+    return x[(*[slice(None if stride else 1) for stride in x.strides], ...)]
 
 
 def entrywise(ufunc: np.ufunc, *args: Value, spare: NDArray[Any] | None = None) -> Value:

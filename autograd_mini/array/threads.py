@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 MAX_THREADS = 8
-_CHEAP = frozenset(
-    {np.add, np.subtract, np.multiply, np.negative, np.square, np.absolute, np.maximum, np.minimum}
-)
+_CHEAP = frozenset({np.add, np.subtract, np.multiply, np.negative, np.square, np.maximum, np.minimum})
 _BYTES_PER_THREAD = 1 << 19
 """Waking a thread takes about 50 µs, and so does `exp` on this much. Cheap ufuncs need four times as much."""
 

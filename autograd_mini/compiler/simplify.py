@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..array.bulk import unrepeated
 from ..core.op import OPS, Kind, Op, Shape
 from ..ops.basic import (
     ADD,
@@ -74,7 +75,7 @@ class Builder:
         if type(value) is Bundle:
             return like
         array = np.asarray(value)
-        core = array[tuple(slice(None, None if step else 1) for step in array.strides) + (...,)]
+        core = unrepeated(array)
         data = core.tobytes()
         if array.size > 1 and data == data[: core.itemsize] * core.size:
             return self.broadcast(self.constant(like, core.flat[0]), array.shape)

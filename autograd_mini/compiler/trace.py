@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..array.bulk import unrepeated
 from ..array.inputs import NUMBERS, PYTHON_NUMBERS
 from ..array.layers import (
     Substitution,
@@ -188,7 +189,7 @@ class Trace(Scope, Substitution):
                 return var
             value = value._value
         if type(value) is np.ndarray:  # an axis that only repeats is copied once
-            core = value[tuple(slice(None, None if step else 1) for step in value.strides) + (...,)].copy()
+            core = unrepeated(value).copy()
             value = core if core.shape == value.shape else np.broadcast_to(core, value.shape)
         return Var.constant(self, value)
 

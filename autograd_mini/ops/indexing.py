@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..array.bulk import FLOATS, unrepeated
 from ..array.inputs import PLAIN_VALUES
 from ..array.tensor import Tensor
 from ..core.graph import dense
 from ..core.modes import current_context
 from ..core.op import Kind, Op, Shape, Value
 from ..core.tensor import apply
+from .adding_at import add_at
 from .basic import broadcast_to
 from .declare import batched_by
 from .elementwise import keep
@@ -28,7 +28,6 @@ from .shapes import aligned, shape_only, with_batch
 Key = tuple[Any, ...] | None
 EVERYTHING = slice(None)
 _FEW_PIECES = 6  # as in a stencil, whose pieces `jit` adds up in one pass
-_BLOCK = 4096  # rows: they stay in the cache from one column to the next
 
 
 class Owned(Selected):
@@ -176,40 +175,8 @@ def _scatter_forward(*args: Value, keys: Any, shape: Shape) -> Value:
         elif key is not None:
             out[key] = value
         else:
-            _add_at(out, indices, value if wide == dtype else value.astype(wide))
+            add_at(out, indices, value if wide == dtype else value.astype(wide))
     return out.astype(dtype, copy=False)
-
-
-def _add_at(out: Value, indices: tuple[Value, ...], value: Value) -> None:
-    """`np.add.at`, always on a flat vector, as only then is it fast."""
-    if out.dtype == bool and unrepeated(np.asarray(value)).all():  # the mask of a plain read
-        out[indices] = True
-    elif out.ndim == 1:
-        np.add.at(out, indices[0], value)
-    elif value.size:
-        leading, row = out.shape[: len(indices)], math.prod(out.shape[len(indices) :])
-        shape_only(leading)[indices]  # checks the bounds, as jit may have dropped the read that did
-        places = np.asarray(
-            indices[0] if len(indices) == 1 else np.ravel_multi_index(indices, leading, "wrap"), np.intp
-        )
-        _add_rows(out.reshape(-1, row), places.reshape(-1), value.reshape(-1, row))
-
-
-def _add_rows(out: Value, places: Value, rows: Value) -> None:
-    if out.dtype == bool:  # NumPy has no fast `at` for these
-        row, column = rows.nonzero()
-        out[places[row], column] = True
-        return
-    if rows.dtype is out.dtype and rows.dtype in FLOATS and rows.shape[1] % 2 == 0 and rows.size > 1024:
-        pair = rows.dtype.char.upper()  # as complex numbers, two entries take one step
-        out, rows = out.view(pair), np.ascontiguousarray(rows).view(pair)
-    width = rows.shape[1]
-    if width > 32 or len(rows) < 1024:
-        np.add.at(out.reshape(-1), (places[:, None] * width + np.arange(width)).reshape(-1), rows.reshape(-1))
-        return
-    for start in range(0, len(rows), _BLOCK):
-        for column in range(width):
-            np.add.at(out[:, column], places[start : start + _BLOCK], rows[start : start + _BLOCK, column])
 
 
 def _scatter_vjp(g: Value, _y: Value, *args: Value, keys: Any, shape: Shape) -> list[Value]:

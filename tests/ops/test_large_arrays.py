@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import platform
 import subprocess
 import sys
 import tracemalloc
@@ -295,3 +296,16 @@ def test_a_float32_gradient_that_fits_only_with_the_scale_of_a_mean():
         ag.grad(lambda k: np.exp(k * (x * rates)).mean())(np.float32(1)), expected * 0.85, rtol=1e-4
     )
     assert_allclose(ag.grad(lambda x: (1 / x).mean())(rates * np.float32(1e-22)), -1e40 / 40_000, rtol=1e-4)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have rules of their own")
+def test_a_repeated_gradient_reuses_its_memory():
+    program = """if True:
+        import resource, numpy as np, autograd_mini as ag
+        gradient, x = ag.grad(lambda x: (np.sin(x) * np.exp(x) * np.cos(x)).sum()), np.ones(50_000)
+        for _ in range(5):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            gradient(x)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 98  # the pages of one such array

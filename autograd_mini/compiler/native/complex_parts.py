@@ -88,7 +88,7 @@ class Splitter(Rewriter):
         super().__init__()
         self.pairs: dict[Var, list[Var]] = {}
 
-    def replace(self, step: Var) -> Var | None:
+    def replace(self, step: Var, _old: Var) -> Var | None:
         if not self._suits(step):
             return None
         assert step.op

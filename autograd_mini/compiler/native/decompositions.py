@@ -1,28 +1,21 @@
 """Taking eigenvalues and singular values from the whole decomposition, where their gradient needs that anyway."""
 
-from ...core.op import Function
 from ...ops.linalg.spectra import EIGH, EIGVALSH, SVD, SVDVALS, eigh, svd
 from ..program import Program, Var
 from .rewriting import Rewriter
 
 
 def decomposed_once(program: Program) -> Program:
-    wholes = {(step.op, step.args[0]): step for step in program.steps if step.op in (EIGH, SVD)}
-    formulas: list[Function | None] = [None] * len(program.steps)
-    for place, step in enumerate(program.steps if wholes else ()):
-        if (
-            step.op is EIGVALSH
-            and (whole := wholes.get((EIGH, step.args[0])))
-            and whole.kwargs == step.kwargs
-        ):
-            formulas[place] = lambda a, options=whole.kwargs: eigh(a, **options).eigenvalues
-        elif step.op is SVDVALS and (whole := wholes.get((SVD, step.args[0]))):
-            formulas[place] = lambda a, options=whole.kwargs: svd(a, **options).S
-    if not any(formulas):
-        return program
-    rewriter, remaining = Rewriter(), iter(formulas)
+    options = {(step.op, step.args[0]): step.kwargs for step in program.steps if step.op in (EIGH, SVD)}
+    rewriter = Rewriter()
 
-    def replace(step: Var) -> Var | None:
-        return rewriter.traced(formula, step.args[0]) if (formula := next(remaining)) else None
+    def replace(step: Var, old: Var) -> Var | None:
+        if step.op is EIGVALSH and options.get((EIGH, old.args[0])) == step.kwargs:
+            return rewriter.traced(lambda a: eigh(a, **step.kwargs).eigenvalues, step.args[0])
+        if step.op is SVDVALS and (SVD, old.args[0]) in options:
+            return rewriter.traced(lambda a: svd(a, **options[SVD, old.args[0]]).S, step.args[0])
+        return None
 
-    return rewriter.run(program, replace)  # which finds the two decompositions to be one
+    return (
+        rewriter.run(program, replace) if options else program
+    )  # which finds the two decompositions to be one

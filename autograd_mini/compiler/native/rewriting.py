@@ -27,8 +27,8 @@ class Rewriter:
         """Add the steps of `f(*args)`."""
         return inlined(lambda *xs: [f(*xs)], args, self.steps)[0]
 
-    def run(self, program: Program, replace: Callable[[Var], Var | None]) -> Program:
-        """`replace` sees each step with its new arguments. If it replaces none, `program` itself comes back."""
+    def run(self, program: Program, replace: Callable[[Var, Var], Var | None]) -> Program:
+        """`replace` sees each step with its new arguments, and as it was. If it replaces none, `program` comes back."""
         new: dict[Var, Var] = {}
         is_changed = False
         for old in program.steps:
@@ -42,7 +42,7 @@ class Rewriter:
                 old.weak,
             )
             self.steps.append(step)
-            new[old] = replace(step) or step
+            new[old] = replace(step, old) or step
             is_changed |= new[old] is not step
         if not is_changed:
             return program

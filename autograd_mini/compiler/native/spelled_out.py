@@ -34,7 +34,7 @@ LONGEST_LINE = 2048
 def spelled_out(program: Program, in_loop: bool) -> Program:
     rewriter, bundles = Rewriter(), dict[Var, list[Var]]()
 
-    def replace(step: Var) -> Var | None:
+    def replace(step: Var, _old: Var) -> Var | None:
         if step.args and step.args[0] in bundles:
             return bundles[step.args[0]][int(step.kwargs["index"])]
         if not (form := _form(step, in_loop)):

@@ -15,11 +15,11 @@ FEWEST_ENTRIES = 4096
 def with_sums_first(program: Program) -> Program:
     """Such sums are the gradients of what is broadcast before a product, as μ is in `(x - μ) @ W`."""
     uses = Counter([*program.outputs, *(arg for step in program.steps for arg in step.args)])
-    wanted = [step.op is SUM and {uses[x] for x in _path(step)} == {1} for step in program.steps]
-    if not any(wanted):
+    wanted = {step for step in program.steps if step.op is SUM and {uses[x] for x in _path(step)} == {1}}
+    if not wanted:
         return program
-    rewriter, flags = Rewriter(), iter(wanted)
-    return rewriter.run(program, lambda step: _summed_first(rewriter, step) if next(flags) else None)
+    rewriter = Rewriter()
+    return rewriter.run(program, lambda step, old: _summed_first(rewriter, step) if old in wanted else None)
 
 
 def _path(total: Var) -> list[Var]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core.op import OPS, Kind, Shape, Value
 from ...core.tensor import apply
+from ...ops.assembly import with_ndim
 from ...ops.axes import kept_shape, laid_along, resized
 from ...ops.basic import ADD, BROADCAST_TO, MATMUL, MULTIPLY, NEGATIVE, SUBTRACT, SUM, TRANSPOSE
 from ...ops.elementwise import CAST, SQUARE, keep
@@ -88,10 +89,6 @@ def _finite(x: Value) -> Value:
     return failing_if(~np.isfinite(x), x) if x.dtype.kind in "fc" else x
 
 
-def _with_ndim(x: Value, ndim: int) -> Value:
-    return x.reshape((1,) * (ndim - x.ndim) + x.shape)
-
-
 class Winners(Rewriter):
     """Follows each one-hot array to the sums that use it. The dense steps stay, for whatever else needs them."""
 
@@ -99,7 +96,7 @@ class Winners(Rewriter):
         super().__init__()
         self.hot: dict[Var, OneHot] = {}
 
-    def replace(self, step: Var) -> Var | None:
+    def replace(self, step: Var, _old: Var) -> Var | None:
         if axis := _winning_axis(step):
             places = self.traced(lambda x, wins: _only_place(x, wins, axis[0]), step.args[0], step)
             # Made from the places, so that whatever uses them has the check run too.
@@ -194,7 +191,7 @@ class Winners(Rewriter):
             )
 
         def by_index(x: Value, places: Value) -> Value:
-            rows = np.moveaxis(_with_ndim(_finite(x), ndim), axis, 0).reshape(hot.length, -1)[
+            rows = np.moveaxis(with_ndim(_finite(x), ndim), axis, 0).reshape(hot.length, -1)[
                 places.reshape(-1)
             ]
             lengths = [hot.places.shape[i] for i in varying] + [1 if i == axis else shape[i] for i in others]
